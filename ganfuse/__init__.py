@@ -1,0 +1,1 @@
+"""Train conditional GANs and pix2pix, and deploy them."""

@@ -1,0 +1,1 @@
+"""Recipes, networks, objectives, the step, data, checkpoints, metrics and reports."""

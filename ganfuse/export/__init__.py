@@ -1,0 +1,1 @@
+"""Models in use: prediction, ONNX, TensorRT and import of the reference's weights."""

@@ -1,0 +1,1 @@
+"""Operators: each has a torch reference, its fast paths, and the choice between them."""
