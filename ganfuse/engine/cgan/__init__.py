@@ -1,0 +1,1 @@
+"""Class-conditional GANs: nets, objective, data, recipes and evaluation."""
