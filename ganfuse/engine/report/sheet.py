@@ -1,0 +1,58 @@
+"""A grid of pictures with a heading over each column and a caption beside each row."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+GAP = 4
+SMALLEST = 56
+TEXT_SIZE = 15
+LONGEST_CAPTION = 260
+
+
+def sheet(
+    rows: Sequence[Sequence[np.ndarray]], columns: Sequence[str] = (), captions: Sequence[str] = ()
+) -> np.ndarray:
+    """Lay out rows of H×W×3 uint8 pictures, of any sizes, on white. Tiny ones are enlarged."""
+    zoom = math.ceil(SMALLEST / max(max(picture.shape[:2]) for row in rows for picture in row))
+    rows = [[picture.repeat(zoom, 0).repeat(zoom, 1) for picture in row] for row in rows]
+    if columns:
+        rows = [[_text(heading) for heading in columns], *rows]
+    if captions:
+        labels = [_text(caption)[:, :LONGEST_CAPTION] for caption in captions]
+        corner = [_text("")] if columns else []
+        rows = [[label, *row] for label, row in zip(corner + labels, rows, strict=True)]
+
+    heights = [max(cell.shape[0] for cell in row) for row in rows]
+    widths = [
+        max(row[place].shape[1] for row in rows if place < len(row))
+        for place in range(max(map(len, rows)))
+    ]
+    tops, lefts = (
+        np.cumsum([0, *sides]) + GAP * np.arange(1, len(sides) + 2) for sides in (heights, widths)
+    )
+    page = np.full((tops[-1], lefts[-1], 3), 255, np.uint8)
+    for row, top, height in zip(rows, tops, heights, strict=False):
+        for cell, left, width in zip(row, lefts, widths, strict=False):
+            y, x = top + (height - cell.shape[0]) // 2, left + (width - cell.shape[1]) // 2
+            page[y : y + cell.shape[0], x : x + cell.shape[1]] = cell
+    return page
+
+
+def fit(picture: np.ndarray, longest: int) -> np.ndarray:
+    """Shrink a picture, if need be, until its longer side is `longest`."""
+    scale = longest / max(picture.shape[:2])
+    if scale >= 1:
+        return picture
+    height, width = (max(1, round(side * scale)) for side in picture.shape[:2])
+    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def _text(words: str) -> np.ndarray:
+    font, scale = cv2.FONT_HERSHEY_SIMPLEX, TEXT_SIZE / 30
+    (width, _), _ = cv2.getTextSize(words, font, scale, 1)
+    label = np.full((TEXT_SIZE + 6, width + 4, 3), 255, np.uint8)
+    cv2.putText(label, words, (2, TEXT_SIZE), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    return label

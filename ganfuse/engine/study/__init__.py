@@ -1,0 +1,1 @@
+"""The paper's real-or-fake test."""
