@@ -1,0 +1,195 @@
+"""The class-conditional networks.
+
+A generator takes (noise, labels) and gives N×C×H×W images. A discriminator takes one or more
+batches of (images, labels) and gives a row of scores for each image.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganfuse.kernels.block import BlockSpec, NormKind
+from ganfuse.kernels.maxout import Fork, MaxoutSpec
+from ganfuse.kernels.stack import Stack
+
+# Channels, height and width.
+Shape = tuple[int, int, int]
+Batch = tuple[Tensor, Tensor]
+
+NOISE_SIZE = 100
+
+
+class Generator(nn.Module):
+    """What the generators share. Their pixels span `low` to 1."""
+
+    low = -1.0
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+
+
+class PaperGenerator(Generator):
+    """Noise → 200 and label → 1000; both → 1200 → image."""
+
+    low = 0.0
+
+    def __init__(self, shape: Shape, classes: int, label_spread: float = 0.05) -> None:
+        super().__init__(shape)
+        self.fork = Fork(
+            [
+                MaxoutSpec(NOISE_SIZE, 200, activation="relu", spread=0.05),
+                MaxoutSpec(classes, 1000, activation="relu", spread=label_spread),
+            ],
+            [
+                MaxoutSpec(1200, 1200, activation="relu", spread=0.05),
+                MaxoutSpec(1200, math.prod(shape), activation="sigmoid", spread=0.05),
+            ],
+        )
+
+    def start_from(self, mean: Tensor) -> None:
+        """Set the output's bias so that the first drawings are near this H×W×C mean image."""
+        with torch.no_grad():
+            self.get_parameter("fork.trunk.1.bias").copy_(mean.flatten().logit(1e-4))
+
+    def forward(self, batch: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
+        return _maps(self.fork(batch), self.shape)
+
+
+class EmbeddingGenerator(Generator):
+    """Noise and the label's embedding → 128 → 256 → 512 → 1024 → image."""
+
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__(shape)
+        self.fork = _joined(NOISE_SIZE, classes, _embedding_size(classes), 128)
+        hidden = [_linear(size, 2 * size, norm="batch") for size in (128, 256, 512)]
+        last = BlockSpec(1024, math.prod(shape), 1, 1, 0, bias=True, activation="tanh")
+        self.stack = Stack([*hidden, last])
+
+    def forward(self, batch: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
+        return _maps(self.stack(self.fork(batch)[:, :, None, None]), self.shape)
+
+
+class ConvGenerator(Generator):
+    """Noise and the label's embedding → a map under 8 pixels long, doubled up to the image."""
+
+    def __init__(self, shape: Shape, classes: int, width: int = 32) -> None:
+        super().__init__(shape)
+        sizes, self.seed_shape = _pyramid(shape, width)
+        self.fork = _joined(NOISE_SIZE, classes, 50, 256)
+        self.seed = Stack([_linear(256, math.prod(self.seed_shape), norm="batch")])
+        hidden = [
+            BlockSpec(sizes[level], sizes[level - 1], transposed=True, norm="batch")
+            for level in range(len(sizes) - 1, 1, -1)
+        ]
+        last = BlockSpec(sizes[1], shape[0], transposed=True, bias=True, activation="tanh")
+        self.stack = Stack([*hidden, last])
+
+    def forward(self, batch: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
+        seed = self.seed(self.fork(batch)[:, :, None, None])
+        canvas = self.stack(_maps(seed, self.seed_shape))
+        _, height, width = self.shape
+        return canvas if canvas.shape[2:] == (height, width) else canvas[:, :, :height, :width]
+
+
+class FlatDiscriminator(nn.Module):
+    """A perceptron on an image's pixels and its label. It gives one logit."""
+
+    def __init__(self, fork: Fork) -> None:
+        super().__init__()
+        self.fork = fork
+
+    def forward(self, *batches: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
+        rows = ((_rows(images), labels) for images, labels in batches)
+        return self.fork(*rows, keys=keys, stream=stream)
+
+
+def paper_discriminator(
+    shape: Shape,
+    classes: int,
+    joint_pieces: int = 4,
+    dropout: float = 0.5,
+    image_dropout: float = 0.2,
+    label_spread: float = 0.005,
+) -> FlatDiscriminator:
+    """Image → maxout 240 × 5 and label → maxout 50 × 5; both → maxout 240 → logit."""
+    branches = [
+        MaxoutSpec(math.prod(shape), 240, 5, dropout=dropout, spread=0.005),
+        MaxoutSpec(classes, 50, 5, dropout=dropout, spread=label_spread),
+    ]
+    trunk = [
+        MaxoutSpec(290, 240, joint_pieces, dropout=dropout, spread=0.005),
+        MaxoutSpec(240, 1, spread=0.005),
+    ]
+    return FlatDiscriminator(Fork(branches, trunk, [image_dropout, 0.0]))
+
+
+def embedding_discriminator(shape: Shape, classes: int, dropout: float = 0.4) -> FlatDiscriminator:
+    """Pixels and the label's embedding → 512 → 512 → 512 → logit."""
+    dropped = MaxoutSpec(512, 512, activation="leaky", dropout=dropout)
+    rest = dropped, dropped, MaxoutSpec(512, 1)
+    return FlatDiscriminator(
+        _joined(math.prod(shape), classes, _embedding_size(classes), 512, *rest)
+    )
+
+
+class ConvDiscriminator(nn.Module):
+    """Halving convolutions, then 1 + 2 × classes scores, which `ClassGame` reads."""
+
+    def __init__(self, shape: Shape, classes: int, width: int = 32, norm: NormKind = "batch"):
+        super().__init__()
+        sizes, (channels, rows, columns) = _pyramid(shape, width)
+        scale = 2 ** (len(sizes) - 1)
+        self.margins = (0, columns * scale - shape[2], 0, rows * scale - shape[1])
+        self.stack = Stack(
+            [
+                BlockSpec(
+                    sizes[level],
+                    sizes[level + 1],
+                    bias=level == 0 or norm == "none",
+                    norm=norm if level else "none",
+                )
+                for level in range(len(sizes) - 1)
+            ]
+        )
+        scores = BlockSpec(256, 1 + 2 * classes, 1, 1, 0, bias=True, activation="none")
+        self.head = Stack([_linear(channels * rows * columns, 256), scores])
+
+    def forward(self, *batches: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
+        images = (F.pad(x, self.margins) if any(self.margins) else x for x, _ in batches)
+        return self.head(_rows(self.stack(*images))[:, :, None, None]).flatten(1)
+
+
+def _pyramid(shape: Shape, width: int) -> tuple[list[int], Shape]:
+    """The channels at each scale, from the image down, and the smallest map's shape."""
+    channels, *sides = shape
+    depth = max(2, math.ceil(math.log2(max(sides) / 7)))
+    sizes = [channels] + [width * min(2**level, 8) for level in range(depth)]
+    rows, columns = (math.ceil(side / 2**depth) for side in sides)
+    return sizes, (sizes[-1], rows, columns)
+
+
+def _joined(inputs: int, classes: int, embedding: int, units: int, *rest: MaxoutSpec) -> Fork:
+    """An input beside its label's embedding, which starts at unit variance → `units` → `rest`."""
+    first = MaxoutSpec(inputs + embedding, units, activation="leaky")
+    return Fork([inputs, MaxoutSpec(classes, embedding, spread=math.sqrt(3))], [first, *rest])
+
+
+def _embedding_size(classes: int) -> int:
+    return min(max(classes, 10), 100)
+
+
+def _linear(inputs: int, outputs: int, norm: NormKind = "none") -> BlockSpec:
+    return BlockSpec(inputs, outputs, 1, 1, 0, bias=norm == "none", norm=norm)
+
+
+# Pixels are numbered in channels-last order, so that both of these are views.
+def _rows(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+def _maps(rows: Tensor, shape: Shape) -> Tensor:
+    channels, height, width = shape
+    return rows.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
