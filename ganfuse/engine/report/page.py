@@ -105,7 +105,7 @@ class Report:
 
 
 def read_curves(path: Path) -> tuple[dict[str, list[list[float]]], int]:
-    """Each logged number's [step, value] points, averaged down to MOST_POINTS, and the last step."""
+    """Each logged number's [step, value] points, MOST_POINTS at most, and the last step."""
     points = defaultdict(list)
     step = 0
     # What follows the last newline is a line still being written.

@@ -1,0 +1,48 @@
+"""Scores that compare an output with its own target, pixel by pixel, in the data's units.
+
+Images are H×W×C. `span` holds the width of each channel's range.
+"""
+
+import math
+
+import numpy as np
+
+# What a perfect image scores, so that a mean over images stays finite.
+HIGHEST_PSNR = 100.0
+SSIM_WINDOW = 11
+
+
+def mae(output: np.ndarray, target: np.ndarray) -> float:
+    """The mean absolute error."""
+    return float(np.abs(output.astype(np.float64) - target).mean())
+
+
+def psnr(output: np.ndarray, target: np.ndarray, span: np.ndarray) -> float:
+    """The peak signal-to-noise ratio in dB, each channel's peak being its span."""
+    from skimage.metrics import peak_signal_noise_ratio
+
+    with np.errstate(divide="ignore"):
+        decibels = peak_signal_noise_ratio(target / span, output / span, data_range=1)
+    return min(float(decibels), HIGHEST_PSNR)
+
+
+def ssim(output: np.ndarray, target: np.ndarray, span: np.ndarray, low: np.ndarray) -> float:
+    """Structural similarity with Wang et al.'s Gaussian window; NaN if that does not fit.
+
+    Its luminance term needs values that are not negative, so a range below zero is lifted.
+    """
+    from skimage.metrics import structural_similarity
+
+    if min(target.shape[:2]) < SSIM_WINDOW:
+        return math.nan
+    output, target = ((image - np.minimum(low, 0)) / span for image in (output, target))
+    return float(
+        structural_similarity(
+            output,
+            target,
+            data_range=1,
+            channel_axis=2,
+            gaussian_weights=True,
+            use_sample_covariance=False,
+        )
+    )
