@@ -1,3 +1,39 @@
 """Train conditional GANs and pix2pix, and deploy them."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ganfuse.engine.modelfile import load_model as load_model
+    from ganfuse.engine.modelfile import read_card as read_card
+    from ganfuse.engine.run.api import train as train
+    from ganfuse.engine.run.request import TrainResult as TrainResult
+    from ganfuse.engine.study.score import score_study as score_study
+    from ganfuse.errors import GanfuseError as GanfuseError
+    from ganfuse.export.evaluate import evaluate as evaluate
+    from ganfuse.export.evaluate import make_study as make_study
+
 __version__ = "0.1.0"
+
+# Each name's module is imported at first use, so that a call pays only for what it needs.
+_HOMES = {
+    "GanfuseError": "errors",
+    "TrainResult": "engine.run.request",
+    "evaluate": "export.evaluate",
+    "load_model": "engine.modelfile",
+    "make_study": "export.evaluate",
+    "read_card": "engine.modelfile",
+    "score_study": "engine.study.score",
+    "train": "engine.run.api",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*_HOMES, "__version__"]
