@@ -1,0 +1,1 @@
+"""Paired images: finding, checking and loading them."""

@@ -1,0 +1,34 @@
+"""Decoding on every core. The decoders release the GIL, so threads are enough."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def workers() -> int:
+    """This process's share of the machine's cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(16, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+) -> Generator[Result, None, None]:
+    """Like `map`. Only `ahead` items, or four for each thread, are under way at once."""
+    ahead = max(ahead, 4 * workers())
+    pool = ThreadPoolExecutor(workers(), "ganfuse-data")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
