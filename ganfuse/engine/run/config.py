@@ -145,10 +145,8 @@ def _convert(value: Any, hint: Any) -> Any:
 
 
 def _convert_tuple(value: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        value = json.loads(value)
-    elif isinstance(value, str):
-        value = re.split("," if parts[0] is str else "[,xX×]", value) if value else []
+    if isinstance(value, str) and parts[0] is not str:
+        value = re.findall(r"[^,:xX×\s]+", value.strip("[]() "))
     items = list(value) if isinstance(value, list | tuple) else [value]
     if parts[-1] is Ellipsis:
         parts = parts[:1] * len(items)
