@@ -28,10 +28,10 @@ def test_mae_does_not_wrap_around():
     assert pixels.mae(dark, light) == pixels.mae(light, dark) == 60000
 
 
-def test_psnr_takes_each_channels_own_peak():
+def test_psnr_in_the_datas_units():
     target = np.zeros((4, 4, 2), np.uint16)
-    span = np.array([100.0, 4000.0])
-    assert pixels.psnr(target + np.uint16([10, 400]), target, span) == pytest.approx(20)
+    span = 4000
+    assert pixels.psnr(target + 400, target, span) == pytest.approx(20)
     assert pixels.psnr(target, target, span) == pixels.HIGHEST_PSNR
 
 
@@ -48,9 +48,8 @@ def test_ssim_follows_wangs_formula(chance, low, span):
         spread = (window * ((a - ma) ** 2 + (b - mb) ** 2)).sum()
         joint = (window * (a - ma) * (b - mb)).sum()
         values.append((2 * ma * mb + c1) * (2 * joint + c2) / (ma**2 + mb**2 + c1) / (spread + c2))
-    got = pixels.ssim(x + low, y + low, np.full(2, float(span)), np.full(2, float(low)))
+    got = pixels.ssim(x + low, y + low, span, low)
     assert got == pytest.approx(np.mean(values), abs=1e-9)
-    assert math.isnan(pixels.ssim(x[:8], y[:8], np.ones(2), np.zeros(2)))
 
 
 def test_label_scores_by_hand():

@@ -110,7 +110,7 @@ def test_a_long_run_keeps_few_frames_and_always_the_chosen_one(tmp_path):
 
 def test_curves_are_averaged_and_an_unfinished_line_is_ignored(tmp_path):
     log(tmp_path, [{"step": s, "l1": 2 * s} for s in range(3 * MOST_POINTS - 1)], '{"step": 12')
-    curves, step = read_curves(tmp_path / "metrics.jsonl")
+    curves, step = read_curves(tmp_path)
     assert step == 3 * MOST_POINTS - 2 and len(curves["l1"]) == MOST_POINTS
     assert curves["l1"][0] == [1, 2] and curves["l1"][-1] == [step - 0.5, 2 * step - 1]
 

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ganfuse.engine.metrics.realism import CANONICAL
 from ganfuse.errors import GanfuseError
 
-CANONICAL = "inception-v3-fid"
 PATIENCE_SECONDS = 15
 
 Net = Callable[[Tensor], Tensor]

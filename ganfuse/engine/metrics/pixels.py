@@ -1,9 +1,7 @@
 """Scores that compare an output with its own target, pixel by pixel, in the data's units.
 
-Images are H×W×C. `span` holds the width of each channel's range.
+Images are H×W×C. `span` is the width of their range, and `low` its start.
 """
-
-import math
 
 import numpy as np
 
@@ -17,25 +15,25 @@ def mae(output: np.ndarray, target: np.ndarray) -> float:
     return float(np.abs(output.astype(np.float64) - target).mean())
 
 
-def psnr(output: np.ndarray, target: np.ndarray, span: np.ndarray) -> float:
-    """The peak signal-to-noise ratio in dB, each channel's peak being its span."""
+def psnr(output: np.ndarray, target: np.ndarray, span: float) -> float:
+    """The peak signal-to-noise ratio in dB."""
     from skimage.metrics import peak_signal_noise_ratio
 
     with np.errstate(divide="ignore"):
-        decibels = peak_signal_noise_ratio(target / span, output / span, data_range=1)
+        decibels = peak_signal_noise_ratio(
+            target.astype(float), output.astype(float), data_range=span
+        )
     return min(float(decibels), HIGHEST_PSNR)
 
 
-def ssim(output: np.ndarray, target: np.ndarray, span: np.ndarray, low: np.ndarray) -> float:
-    """Structural similarity with Wang et al.'s Gaussian window; NaN if that does not fit.
+def ssim(output: np.ndarray, target: np.ndarray, span: float, low: float) -> float:
+    """Structural similarity with Wang et al.'s Gaussian window, which must fit the image.
 
     Its luminance term needs values that are not negative, so a range below zero is lifted.
     """
     from skimage.metrics import structural_similarity
 
-    if min(target.shape[:2]) < SSIM_WINDOW:
-        return math.nan
-    output, target = ((image - np.minimum(low, 0)) / span for image in (output, target))
+    output, target = ((image.astype(float) - min(low, 0)) / span for image in (output, target))
     return float(
         structural_similarity(
             output,

@@ -4,7 +4,6 @@ The page is its own store: a resumed run reads the earlier pictures back out of 
 """
 
 import hashlib
-import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,8 @@ import numpy as np
 
 from ganfuse.engine.report.embed import data_uri, extract, fill
 from ganfuse.engine.report.sheet import fit
+from ganfuse.engine.run.folder import METRICS, SPEED
+from ganfuse.engine.run.logs import read_rows
 from ganfuse.files import atomic
 
 if TYPE_CHECKING:
@@ -68,9 +69,9 @@ class Report:
         notes: Sequence[str] = (),
         layers: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        """Rewrite the page. Its curves are the numeric keys of the run's metrics.jsonl."""
+        """Rewrite the page. Its curves are the numbers in the run's logs."""
         self._thin(best_step)
-        curves, step = read_curves(self.path.with_name("metrics.jsonl"))
+        curves, step = read_curves(self.path.parent)
         data = {
             "format": FORMAT,
             "title": title,
@@ -104,18 +105,16 @@ class Report:
         self.pictures = {key: uri for key, uri in self.pictures.items() if key in used}
 
 
-def read_curves(path: Path) -> tuple[dict[str, list[list[float]]], int]:
+def read_curves(folder: Path) -> tuple[dict[str, list[list[float]]], int]:
     """Each logged number's [step, value] points, MOST_POINTS at most, and the last step."""
     points = defaultdict(list)
-    step = 0
-    # What follows the last newline is a line still being written.
-    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
-        record = json.loads(line)
-        step = record.pop("step")
-        for name, value in record.items():
-            if type(value) in (int, float) and math.isfinite(value):
-                points[name].append((step, value))
-    return {name: _averaged(np.array(curve, float)) for name, curve in points.items()}, step
+    rows = read_rows(folder / METRICS) + read_rows(folder / SPEED)
+    for row in rows:
+        for name, value in row.items():
+            if name != "step" and type(value) in (int, float):
+                points[name].append((row["step"], value))
+    curves = {name: _averaged(np.array(curve, float)) for name, curve in points.items()}
+    return curves, max((row["step"] for row in rows), default=0)
 
 
 def _averaged(points: np.ndarray) -> list[list[float]]:
