@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ganfuse.engine.check import check as check
     from ganfuse.engine.demo import demo as demo
     from ganfuse.engine.modelfile import load_model as load_model
     from ganfuse.engine.modelfile import read_card as read_card
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "GanfuseError": "errors",
     "TrainResult": "engine.run.request",
+    "check": "engine.check",
     "demo": "engine.demo",
     "evaluate": "export.evaluate",
     "load_model": "engine.modelfile",

@@ -1,4 +1,4 @@
-"""`ganfuse.demo`: draw label maps of villages and shaded pictures of them, and learn the mapping."""
+"""`ganfuse.demo`: learn to turn made-up label maps of villages into shaded pictures."""
 
 import os
 from pathlib import Path

@@ -36,10 +36,12 @@ def resolve(
     config: str | os.PathLike[str] | None = None,
     options: Mapping[str, Any] | None = None,
     ranks: int = 1,
+    init_card: Mapping[str, Any] | None = None,
 ) -> tuple[str, Any]:
     """The recipe's name and the kind's settings. Options that are None count as not given.
 
     A recipe's batch grows to one example for each of `ranks`, and its rate by the square root.
+    The model that `init_card` describes comes between the recipe and the file.
     """
     recipes = kinds.part(kind, "recipes")
     from_file = _read(Path(config)) if config is not None else {}
@@ -53,6 +55,8 @@ def resolve(
         )
     base = recipes.RECIPES[name]()
     given = _typed(base, from_file, f"{config}: ") | _typed(base, options or {}, "")
+    if init_card and kind == "pix2pix":
+        given = _typed(base, _inherited(init_card, given), "--init: ") | given
     if base.batch_size < ranks and "batch_size" not in given:
         rate = base.lr * math.sqrt(ranks / base.batch_size)
         given = {"batch_size": ranks, "lr": rate} | given
@@ -75,6 +79,17 @@ def as_toml(kind: str, recipe: str, settings: Settings) -> str:
     )
     # JSON's values are TOML's, except that TOML wants this one character escaped too.
     return "".join(lines).replace("\x7f", r"\u007f")
+
+
+def _inherited(card: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fine-tuning keeps the net's shape, and by default its crop and task too."""
+    shape = {name: card["generator"].get(name) for name in ("width", "norm", "skips")}
+    for name, value in shape.items():
+        if value is not None and given.get(name, value) != value:
+            raise GanfuseError(
+                f"the --init model has {name} {value}, not {given[name]}. Leave that setting out."
+            )
+    return shape | {"size": card["size"], "task": card["task"]}
 
 
 def _read(path: Path) -> dict[str, Any]:

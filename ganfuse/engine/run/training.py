@@ -57,7 +57,7 @@ class _Training:
 
     def run(self) -> TrainResult:
         earlier, record = self.ranks.share(self._compare() if self.leads else None)
-        self.recipe, self.settings = self.request.settings(record.ranks)
+        self.recipe, self.settings = self.request.settings(record.ranks, record.init_card)
         self._check_batch(earlier)
         self.task = self._build_task(record)
         record = dataclasses.replace(record, fingerprint=self.task.fingerprint)
@@ -95,7 +95,7 @@ class _Training:
             init_card = modelfile.read_card(request.init) if request.init else None
         if init_card and init_card["kind"] != request.kind:
             raise GanfuseError(f"--init is a {init_card['kind']} model, not a {request.kind} one.")
-        settings = config.as_json(request.settings(ranks)[1])
+        settings = config.as_json(request.settings(ranks, init_card)[1])
         record = Record(kind=request.kind, settings=settings, ranks=ranks, init_card=init_card)
         if earlier:
             self.folder.refuse_changes(earlier, record)
