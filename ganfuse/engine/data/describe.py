@@ -39,8 +39,8 @@ def misfit(side: Side, facts: Facts) -> str | None:
     if facts.channels != side.channels and not {have, want} <= {1, 3}:
         return f"has {facts.channels} channels, where the others have {side.channels}"
     if side.kind == "labels":
-        known = facts.levels is None or have != want or labels.distinct(side.palette)
-        if known or set(labels.unpack(facts.levels.values, have)) <= set(side.palette):  # type: ignore[union-attr]
+        held = labels.unpack(facts.levels.values, have) if facts.levels and have == want else ()
+        if set(held) <= set(side.palette) or labels.distinct(side.palette):
             return None
         return f"holds labels that are not among the model's {len(side.palette)} classes"
     eight_bit = side.dtype == "uint8"
@@ -56,10 +56,14 @@ def with_range(side: Side, facts: Sequence[Facts]) -> Side:
     if side.dtype == "uint8":
         return side
     colours = side.channels - side.alpha
-    measured = [f.bounds[: f.channels - f.alpha] for f in facts if f.bounds and not misfit(side, f)]
+    measured = [
+        f.bounds[:1] * colours if f.channels - f.alpha == 1 else f.bounds[:colours]
+        for f in facts
+        if f.bounds and not misfit(side, f)
+    ]
     if not measured:
         return side
-    low, high = ranges.combine([(bounds * colours)[:colours] for bounds in measured])
+    low, high = ranges.combine(measured)
     if side.alpha:
         low, high = (*low, 0), (*high, np.iinfo(side.dtype).max)
     return replace(side, low=low, high=high)

@@ -252,7 +252,7 @@ class Side:
                     f"holds {pixels.dtype} values from {least:.6g} to {most:.6g}, where 8-bit "
                     "values are needed. Scale it to span 0 to 255."
                 )
-        elif pixels.dtype == np.uint8:
+        elif pixels.dtype == np.uint8 and not (min(self.low) >= 0 and 200 <= max(self.high) <= 255):
             raise GanfuseError(
                 f"is 8-bit, where {self.dtype} values from {min(self.low):.6g} to "
                 f"{max(self.high):.6g} are needed. Save it in those units."
@@ -260,7 +260,8 @@ class Side:
         return cast(pixels, self.dtype)
 
     def _snap(self, pixels: np.ndarray) -> np.ndarray:
-        if self.channels > 1:
+        widened = self.dtype == "uint8" and pixels.dtype == np.uint16 and not (pixels % 257).any()
+        if self.channels > 1 or widened:
             pixels = self._match_dtype(pixels)
         snapped = self.finish(pixels)
         if np.array_equal(snapped, pixels):

@@ -74,7 +74,8 @@ def survey(pairs: Sequence[Pair], pairing: Pairing, kinds: Sequence[str], keep: 
         except GanfuseError as error:
             return str(error)
         facts = tuple(_facts(layer, kind) for layer, kind in zip(layers, kinds, strict=True))
-        return _Record(stamps[index], _checksum(pairs[index]), facts), layers
+        size = sum(layer.pixels.nbytes for layer in layers)
+        return _Record(stamps[index], checksum(pairs[index]), facts), layers if size <= keep else []
 
     result, reported = Survey(), monotonic()
     try:
@@ -87,7 +88,7 @@ def survey(pairs: Sequence[Pair], pairing: Pairing, kinds: Sequence[str], keep: 
             record, layers = outcome
             records[index] = record._replace(facts=shared.setdefault(record.facts, record.facts))
             keep -= sum(layer.pixels.nbytes for layer in layers)
-            if keep >= 0:
+            if layers and keep >= 0:
                 result.decoded[index] = layers
             if monotonic() > reported + _REPORT_EVERY_SECONDS:
                 reported = monotonic()
@@ -124,7 +125,8 @@ def _facts(picture: Picture, kind: str) -> Facts:
     )
 
 
-def _checksum(pair: Pair) -> int:
+def checksum(pair: Pair) -> int:
+    """Of the pair's files or arrays, wherever they lie."""
     total = 0
     for image in pair.images:
         content = (
@@ -164,10 +166,10 @@ def _read_cache(path: Path | None, shared: dict[Any, Any]) -> dict[int, _Record]
     # A cache that is absent or damaged only costs time.
     with suppress(OSError, ValueError, TypeError), open(path) as file:
         for line in file:
-            stamp, checksum, text = line.split(" ", 2)
+            stamp, content, text = line.split(" ", 2)
             if text not in shared:
                 shared[text] = tuple(_restore(*layer) for layer in json.loads(text))
-            known[int(stamp)] = _Record(int(stamp), int(checksum), shared[text])
+            known[int(stamp)] = _Record(int(stamp), int(content), shared[text])
     return known
 
 

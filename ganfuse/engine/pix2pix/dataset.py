@@ -18,7 +18,8 @@ from ganfuse.engine.data.examples import Examples
 from ganfuse.engine.data.geometry import Geometry
 from ganfuse.engine.data.pairs import Pair, Pairing, find_pairs, refuse
 from ganfuse.engine.data.sides import Side, sides
-from ganfuse.engine.data.survey import Facts, survey
+from ganfuse.engine.data.survey import Facts, checksum, survey
+from ganfuse.engine.data.threads import in_threads
 from ganfuse.engine.images import Picture
 from ganfuse.engine.pix2pix.settings import Pix2PixSettings
 from ganfuse.errors import GanfuseError
@@ -122,9 +123,6 @@ def open_dataset(
             Side.stack(layers[:-1]), "--input-range", settings.input_range
         )
     examples = Examples(train, pairing, source, target)
-    digest = hashlib.sha256()
-    for pair, checksum in zip(train, surveyed.checksums, strict=False):
-        digest.update(os.fsencode(f"{pair.name}\0{checksum}\0"))
     return Dataset(
         train=examples,
         val=replace(examples, pairs=val),
@@ -132,10 +130,22 @@ def open_dataset(
         held_out=found.held_out,
         geometry=geometry,
         plain=_plain(examples, geometry, training),
-        fingerprint=digest.hexdigest()[:32],
+        fingerprint=_fingerprint(train, surveyed.checksums),
         warnings=found.notes + _doubts(examples, geometry),
         decoded={i: layers for i, layers in surveyed.decoded.items() if i < len(train)},
     )
+
+
+def fingerprint_of(examples: Examples) -> str:
+    """Equal to a card's `fingerprint` if these are the pairs that the model was trained on."""
+    return _fingerprint(examples.pairs, list(in_threads(checksum, examples.pairs)))
+
+
+def _fingerprint(pairs: Sequence[Pair], checksums: Sequence[int]) -> str:
+    digest = hashlib.sha256()
+    for pair, content in zip(pairs, checksums, strict=False):
+        digest.update(os.fsencode(f"{pair.name}\0{content}\0"))
+    return digest.hexdigest()[:32]
 
 
 def _describe(
@@ -217,13 +227,9 @@ def _plain(
 def _doubts(examples: Examples, geometry: Geometry) -> list[str]:
     halved = examples.pairing.origins(examples.pairs[0]).count(0) == 2
     height, width = np.median(geometry.shapes, axis=0)
-    if (
-        halved
-        and width < 0.7 * height
-        and width < geometry.size[1] / geometry.size[0] * 0.7 * height
-    ):
+    if halved and width / height < 0.8 * min(1, geometry.size[1] / geometry.size[0]):
         return [
-            "These images do not look like side-by-side pairs: each half is much taller than "
+            "These images do not look like side-by-side pairs: each half is taller than "
             "wide. For separate folders use --target, and for plain photos use --task."
         ]
     return []
