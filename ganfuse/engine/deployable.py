@@ -36,6 +36,8 @@ class Deployable:
     # broadcasts against the output.
     span: float | np.ndarray
     output: str = "output"
+    # The output is a label map, so parity counts the pixels that change class.
+    labels: bool = False
 
 
 class Model(Protocol):

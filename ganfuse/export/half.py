@@ -1,0 +1,85 @@
+"""Rewrite a float32 ONNX graph so that its products run in float16.
+
+Norms, value scaling, resizing and the output layer stay in float32, and so does a convolution that
+reads the image, whose faint detail float16 would round away. TensorRT takes its precision from
+the graph, so the types are explicit.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+# Rounding before these is as good as rounding after them, and halves their memory traffic.
+MOVES = {"Relu", "LeakyRelu", "Concat"}
+
+
+def halve(graph: ir.Graph) -> None:
+    """Change the graph in place."""
+    chosen = _choose(list(graph))
+    halves: dict[ir.Value, ir.Value] = {}
+
+    def cast(value: ir.Value, to: ir.DataType) -> ir.Node:
+        result = ir.Value(name=f"{value.name}.{to.name}", type=ir.TensorType(to), shape=value.shape)
+        return ir.node("Cast", [value], {"to": int(to)}, outputs=[result])
+
+    def half_of(value: ir.Value, user: ir.Node) -> ir.Value:
+        if value in halves:
+            return halves[value]
+        if value.const_value is None:
+            node = cast(value, HALF)
+            graph.insert_before(user, node)
+            halves[value] = node.outputs[0]
+        else:
+            with np.errstate(over="ignore"):  # The parity check refuses what overflows.
+                tensor = ir.tensor(value.const_value.numpy().astype(np.float16))
+            halves[value] = ir.val(f"{value.name}.half", HALF, tensor.shape, const_value=tensor)
+            graph.register_initializer(halves[value])
+        return halves[value]
+
+    for node in list(graph):
+        if node not in chosen:
+            continue
+        for place, value in enumerate(node.inputs):
+            if value is not None:
+                node.replace_input_with(place, half_of(value, node))
+        result = node.outputs[0]
+        result.dtype = HALF
+        users = list(result.uses())
+        back = cast(result, FLOAT)
+        graph.insert_after(node, back)
+        halves[back.outputs[0]] = result
+        for user, place in users:
+            user.replace_input_with(place, back.outputs[0])
+
+
+def _choose(nodes: list[ir.Node]) -> set[ir.Node]:
+    after_a_layer = _beyond_layers(nodes, ir.Node.predecessors)
+    before_a_layer = _beyond_layers(nodes[::-1], ir.Node.successors)
+    chosen: set[ir.Node] = set()
+    for node in reversed(nodes):
+        if _is_layer(node):
+            if node in before_a_layer and (node in after_a_layer or node.op_type != "Conv"):
+                chosen.add(node)
+        elif node.op_type in MOVES and node.successors() and chosen.issuperset(node.successors()):
+            chosen.add(node)
+    return chosen
+
+
+def _beyond_layers(
+    nodes: list[ir.Node], neighbours: Callable[[ir.Node], Iterable[ir.Node]]
+) -> set[ir.Node]:
+    """The nodes from which a layer is reached by way of `neighbours`, which come first."""
+    found: set[ir.Node] = set()
+    for node in nodes:
+        if any(other in found or _is_layer(other) for other in neighbours(node)):
+            found.add(node)
+    return found
+
+
+def _is_layer(node: ir.Node) -> bool:
+    """A product with stored weights. Resizing multiplies by weights that the graph computes."""
+    stored = any(value is not None and value.const_value is not None for value in node.inputs)
+    return node.op_type in PRODUCTS and stored
