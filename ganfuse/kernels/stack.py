@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from ganfuse.kernels.block import Block, BlockSpec
+from ganfuse.kernels.fused import run_stack
+from ganfuse.kernels.weights import slot_of
 
 Batch = Tensor | tuple[Tensor, ...]
 
@@ -33,6 +35,8 @@ class Stack(nn.Module):
         the joined batch and turns dropout on. The result has the parameters' dtype.
         """
         rows = [batch if isinstance(batch, tuple) else (batch,) for batch in batches]
+        if slot_of(next(iter(self)).weight) is not None:
+            return run_stack(list(self), self.skips, rows, keys)
         x = _join([_join(row, 1) for row in rows], 0)
         kept = {}
         for index, block in enumerate(self):
@@ -42,6 +46,19 @@ class Stack(nn.Module):
             if index in self.skips.values():
                 kept[index] = x
         return x
+
+    def padded_shapes(self, multiple: int) -> dict[Tensor, tuple[int, ...]]:
+        """The shapes that round the input's channels, and a plain output's, up to a multiple."""
+        blocks = list(self)
+        first, last = blocks[0], blocks[-1]
+        shapes: dict[Tensor, list[int]] = {b.weight: list(b.weight.shape) for b in (first, last)}
+        shapes[first.weight][0 if first.spec.transposed else 1] += -first.spec.inputs % multiple
+        if last.norm is None and not last.spec.dropout:
+            outputs = last.spec.outputs + -last.spec.outputs % multiple
+            shapes[last.weight][1 if last.spec.transposed else 0] = outputs
+            if last.bias is not None:
+                shapes[last.bias] = [outputs]
+        return {parameter: tuple(shape) for parameter, shape in shapes.items()}
 
 
 def _join(parts: Sequence[Tensor], dim: int) -> Tensor:
