@@ -35,7 +35,7 @@ NORMS = {"image": ImageNorm, "batch": nn.BatchNorm2d, "none": nn.Identity}
 
 
 class Generator(nn.Module):
-    """The U-Net, or without `skips` the encoder-decoder. Sides are multiples of 2**depth."""
+    """The U-Net, or without `skips` the encoder-decoder. Other sizes than its own are mirrored out."""
 
     def __init__(
         self,
@@ -75,13 +75,18 @@ class Generator(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         x, maps = image, []
+        height, width = image.shape[2:]
+        for dim, side in ((2, height), (3, width)):
+            if spare := -side % 2 ** len(self.down):
+                x = torch.cat([x, x.flip(dim).narrow(dim, 0, spare)], dim)
         for layer in self.down:
             x = layer(x)
             maps.append(x)
         for layer, skip in zip(self.up, maps[-2::-1], strict=True):
             x = layer(x)
             x = F.relu(torch.cat([skip, x], 1) if self.skips else x, inplace=True)
-        return self.last(x).to(image.dtype).tanh()
+        x = self.last(x).to(image.dtype).tanh()
+        return x if x.shape[2:] == image.shape[2:] else x[:, :, :height, :width]
 
 
 def discriminator(

@@ -1,0 +1,59 @@
+"""The three passes of `geometry.py` on a CPU, as plain matrix products.
+
+Tensors are contiguous, and the kernel's side is a multiple of the stride. A product has a row for
+each coarse pixel and a column for each tap and channel. The weights are used where they lie: on
+small maps oneDNN spends longer re-laying them than multiplying by them.
+"""
+
+import torch
+from torch import Tensor
+
+from ganfuse.kernels.geometry import Conv
+from ganfuse.kernels.windows import Windows
+
+# Enough for a product to run at full speed, and few enough to stay in the cache.
+_ROWS_AT_ONCE = 1024
+
+
+def down(conv: Conv, fine: Tensor, weights: Tensor) -> Tensor:
+    """fine, weights → coarse."""
+    windows, coarse = Windows.of(conv), fine.new_empty(conv.coarse)
+    matrix = weights.flatten(1)
+    for given, out in windows.runs(_ROWS_AT_ONCE, fine, coarse):
+        patches, rows = _patches(windows, given), out.flatten(0, 2)
+        if len(rows) <= conv.filters:
+            # BLAS streams its left operand best, so the larger one goes there.
+            rows.copy_((matrix @ patches.T).T)
+        else:
+            torch.mm(patches, matrix.T, out=rows)
+    return coarse
+
+
+def up(conv: Conv, coarse: Tensor, weights: Tensor) -> Tensor:
+    """coarse, weights → fine."""
+    windows, fine = Windows.of(conv), coarse.new_empty(conv.fine)
+    taps = weights.flatten(1, 2).transpose(0, 1)
+    for given, out in windows.runs(_ROWS_AT_ONCE, coarse, fine):
+        rows = given.flatten(0, 2)
+        if len(rows) <= 2 * conv.channels:
+            # With a product for each tap, threads share out the weights and not the few rows.
+            patches = torch.bmm(rows.expand(len(taps), -1, -1), taps).transpose(0, 1)
+        else:
+            patches = rows @ weights.flatten(1)
+        windows.write(patches.view(*given.shape[:3], *(windows.span, conv.stride) * 2, -1), out)
+    return fine
+
+
+def weight(conv: Conv, fine: Tensor, coarse: Tensor) -> Tensor:
+    """fine, coarse → weights."""
+    windows, weights = Windows.of(conv), fine.new_empty(conv.weights)
+    # A running total would lose too much in 16 bits.
+    at_once = _ROWS_AT_ONCE if fine.dtype.itemsize > 2 else coarse.numel()
+    for number, (wide, narrow) in enumerate(windows.runs(at_once, fine, coarse)):
+        rows = narrow.flatten(0, 2)
+        weights.flatten(1).addmm_(rows.T, _patches(windows, wide), beta=min(number, 1))
+    return weights
+
+
+def _patches(windows: Windows, fine: Tensor) -> Tensor:
+    return windows.read(fine).contiguous().flatten(3).flatten(0, 2)
