@@ -14,7 +14,8 @@ from ganfuse.engine.pix2pix.card import make_card, net_channels
 from ganfuse.engine.pix2pix.dataset import open_dataset
 from ganfuse.engine.pix2pix.objective import Loss
 from ganfuse.engine.pix2pix.settings import MAX_SIZE, MAX_WIDTH, Pix2PixSettings
-from ganfuse.engine.pix2pix.validation import validator
+from ganfuse.engine.pix2pix.unseen import training_marks
+from ganfuse.engine.pix2pix.validation import Validator
 from ganfuse.engine.task import Task
 from ganfuse.errors import GanfuseError
 
@@ -67,14 +68,15 @@ def build_task(
     card = make_card(
         shape, train.input, train.target, settings.size, geometry.resized, settings.task, pairing
     )
-    card["fingerprint"] = dataset.fingerprint
+    held_out = dataset.val.names if dataset.held_out else []
+    card |= training_marks(train, held_out)
     generator = build_generator(card).to(device)
     discriminator = None
     if loss.adversarial:
         seen = inputs * loss.conditional + outputs
         discriminator = nets.discriminator(seen, settings.field, shape["width"], shape["norm"])
         discriminator.to(device)
-    validate = validator(
+    validate = Validator(
         card,
         dataset.val or train[:_PREVIEWS_WITHOUT_VAL],
         device,
@@ -91,7 +93,7 @@ def build_task(
         loss_names=loss.names,
         validate=validate,
         fingerprint=dataset.fingerprint,
-        held_out=dataset.val.names if dataset.held_out else (),
+        held_out=held_out,
     )
 
 

@@ -74,7 +74,7 @@ class Unseen:
 def find_unseen(
     card: dict[str, Any], data: Any, split: str | None = None, **pairing: Any
 ) -> Unseen:
-    """DATA's test/, or else its val/, or else all of it but for the pairs that trained the model."""
+    """DATA's test/, or else its val/, or else what was held out of it, or else all of it."""
     splits, carved = open_examples(card, data, **pairing)
     if carved:
         # This tenth follows from the folder as it is today. The card has the one that was held out.

@@ -143,6 +143,3 @@ def _to_tensor(image: np.ndarray) -> Tensor:
 
 def _to_host(image: Tensor) -> np.ndarray:
     return image.permute(1, 2, 0).contiguous().cpu().numpy()
-
-
-validator = Validator
