@@ -74,6 +74,30 @@ def read_picture(path: str | os.PathLike[str]) -> Picture:
         raise GanfuseError(f"{path}: cannot be read ({reason})") from None
 
 
+def read_plain(path: str, channels: int) -> np.ndarray:
+    """A file whose `Picture` was plain, as 1 or 3 channels, without parsing its header again.
+
+    Parsing holds the GIL, which would cap a loader's threads.
+    """
+    flags = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR_RGB
+    pixels = cv2.imdecode(read_bytes(path), flags)
+    if pixels is None:
+        raise GanfuseError(f"{path}: cannot be read (the file is damaged or cut short)")
+    return pixels.reshape(*pixels.shape[:2], channels)
+
+
+def read_bytes(path: str) -> np.ndarray:
+    """A file, still encoded, as uint8."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            content = file.readall()
+    except OSError as error:
+        raise GanfuseError(f"{path}: cannot be read ({error.strerror})") from None
+    if not content:
+        raise GanfuseError(f"{path}: is empty")
+    return np.frombuffer(content, np.uint8)
+
+
 def as_image(array: Any) -> np.ndarray:
     """An H×W or H×W×C array of numbers as contiguous H×W×C. Booleans become 0 and 255."""
     pixels = np.asarray(array)

@@ -12,7 +12,6 @@ from ganfuse.engine.data import pairs
 from ganfuse.engine.data.examples import open_examples
 from ganfuse.engine.images import read_image, write_image
 from ganfuse.engine.pix2pix.card import make_card
-from ganfuse.engine.pix2pix.dataset import fingerprint_of
 from ganfuse.errors import GanfuseError
 from tests.data.samples import dataset, photo, save
 
@@ -144,7 +143,9 @@ def test_the_fingerprint_and_the_pairing_move_with_the_data(tmp_path):
     shutil.move(tmp_path / "old", tmp_path / "new")
     splits, held_out = open_examples(card, tmp_path / "new/a")
     assert held_out and splits["val"].names == found.val.names
-    assert fingerprint_of(splits["train"]) == found.fingerprint
+    assert (
+        dataset(tmp_path / "new/a", target=str(tmp_path / "new/b")).fingerprint == found.fingerprint
+    )
     shutil.move(tmp_path / "new/a", tmp_path / "new/other")
     with pytest.raises(GanfuseError, match="--target"):
         open_examples(card, tmp_path / "new/other")

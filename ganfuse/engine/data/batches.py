@@ -1,9 +1,11 @@
 """What all loaders share: a pair as it is stored, and the step from stored pixels to a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import cv2
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 from torch import Tensor
 
 from ganfuse.engine.data import transforms
@@ -46,13 +48,23 @@ def prepare_layer(side: Side, pixels: np.ndarray, geometry: Geometry) -> np.ndar
             for want, have in zip(geometry.size, pixels.shape, strict=False)
         ]
         return np.pad(pixels, [*lack, (0, 0)], "symmetric") if np.any(lack) else pixels
-    if pixels.shape[:2] == geometry.load:
+    if side.kind == "labels":
+        return resized(pixels, geometry.load, transforms.resize_nearest)
+    return _clip(side, resized(pixels, geometry.load))
+
+
+def resized(
+    pixels: np.ndarray,
+    size: tuple[int, int] | None,
+    resize: Callable[[Tensor, int, int], Tensor] = transforms.resize,
+) -> np.ndarray:
+    """An H×W×C array at `size`, if one is given. What was not uint8 may come back as float32."""
+    if size is None or pixels.shape[:2] == size:
         return pixels
-    resize = transforms.resize_nearest if side.kind == "labels" else transforms.resize
-    pixels = np.require(pixels, pixels.dtype if pixels.dtype == np.uint8 else np.float32, "CW")
-    resized = resize(torch.from_numpy(pixels)[None].permute(0, 3, 1, 2), *geometry.load)
-    pixels = resized[0].permute(1, 2, 0).numpy()
-    return pixels if side.kind == "labels" else _clip(side, pixels)
+    pixels = np.require(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32, "CW")
+    # Views are made in numpy, where they cost least and keep the GIL from changing hands.
+    image = torch.from_numpy(pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2))
+    return resize(image, *size).numpy()[0].transpose(1, 2, 0)
 
 
 def window_rows(
@@ -80,7 +92,8 @@ class Assembler:
     def __call__(self, stored: Sequence[Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
         layers = []
         for pixels, (scale, shift), codes in zip(stored, self.terms, self.codes, strict=True):
-            layer = crop(pixels, rows, self.size, scale, shift)
+            cut = crop if pixels.is_cuda else _crop_on_host
+            layer = cut(pixels, rows, self.size, scale, shift)
             layers.append(layer if codes is None else codes[layer[:, 0].long()].permute(0, 3, 1, 2))
         *inputs, target = layers
         if self.task == "colorize":
@@ -97,6 +110,24 @@ def empty(shape: tuple[int, ...], side: Side, **options: object) -> Tensor:
     """An unfilled tensor of `shape` stored pixels."""
     channels, dtype = storage(side)
     return torch.empty(*shape, channels, dtype=getattr(torch, dtype.name), **options)  # type: ignore[call-overload]
+
+
+def _crop_on_host(
+    pixels: Tensor, windows: Tensor, size: tuple[int, int], scale: Tensor, shift: Tensor
+) -> Tensor:
+    """`crop` by whole rows, which on a CPU is many times faster than gathering pixels."""
+    (height, width), stored = size, pixels.numpy()
+    row = width * stored.shape[1]
+    scales, shifts = np.tile(scale.numpy(), width), np.tile(shift.numpy(), width)
+    result = torch.empty(len(windows), height, width, stored.shape[1], dtype=torch.float32)
+    for out, (first, down, across) in zip(result.numpy(), windows.tolist(), strict=True):
+        start = stored[first if across > 0 else first - width + 1 :]
+        window = as_strided(start, out.shape, (down * stored.strides[0], *stored.strides))
+        flat = out.reshape(height, row)
+        flat[:] = (window if across > 0 else cv2.flip(window, 1)).reshape(height, row)
+        flat *= scales
+        flat += shifts
+    return result.permute(0, 3, 1, 2)
 
 
 def _clip(side: Side, pixels: np.ndarray) -> np.ndarray:

@@ -15,38 +15,29 @@ from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.plugin.pytorch import feed_ndarray
 from torch import Tensor
 
-from ganfuse.engine.data import batches
 from ganfuse.engine.data.examples import Examples
 from ganfuse.engine.data.geometry import Geometry
 from ganfuse.engine.data.streamed import Job, Step, StreamedSource
 from ganfuse.engine.data.threads import workers
+from ganfuse.engine.images import read_bytes
 from ganfuse.errors import GanfuseError
 
 
 class DaliSource(StreamedSource):
-    """`plain` marks the layers that DALI takes."""
+    """DALI takes the plain layers."""
 
     def __init__(
         self, examples: Examples, geometry: Geometry, device: torch.device, plain: Sequence[bool]
     ) -> None:
-        super().__init__(examples, geometry, device)
-        self.origins = examples.pairing.origins(examples.pairs[0])
-        self.on_host = [layer for layer, taken in enumerate(plain) if not taken]
-        self.in_dali = [layer for layer, taken in enumerate(plain) if taken]
-        self.files = sorted({self.origins[layer] for layer in self.in_dali})
+        super().__init__(examples, geometry, device, plain)
+        self.on_host = self.others
+        self.files = sorted({self.origins[layer] for layer in self.plain})
 
     def fetch(self, job: Job) -> list[np.ndarray]:
         """The crop's corner, and the bytes of each file that DALI decodes."""
-        if self.on_host:
-            height, width = self.geometry.size
-            for layer, pixels in self.examples.some_layers(job.pair, self.on_host).items():
-                stored = batches.prepare_layer(self.examples.stored[layer], pixels, self.geometry)
-                job.out[layer][:] = stored[job.top : job.top + height, job.left : job.left + width]
+        self.fetch_others(job)
         paths = self.examples.pairs[job.pair].images
-        try:
-            encoded = [np.fromfile(paths[file], np.uint8) for file in self.files]
-        except OSError as error:
-            raise GanfuseError(f"{error.filename}: cannot be read ({error.strerror})") from None
+        encoded = [read_bytes(paths[file]) for file in self.files]
         return [np.array([job.top, job.left], np.int32), *encoded]
 
     def deliver(
@@ -73,7 +64,7 @@ class DaliSource(StreamedSource):
                     raise GanfuseError(
                         f"DALI failed, and --loader torch avoids it. It said: {error}"
                     ) from error
-                for layer, crops in zip(self.in_dali, outputs, strict=True):
+                for layer, crops in zip(self.plain, outputs, strict=True):
                     feed_ndarray(crops.as_tensor(), buffers[layer], cuda_stream=stream)
                 yield fed.popleft()
 
@@ -85,7 +76,7 @@ class DaliSource(StreamedSource):
         def define() -> tuple[Any, ...]:
             corner, *encoded = fn.external_source(feed, num_outputs=1 + len(self.files))
             decoded, outputs = {}, []
-            for layer in self.in_dali:
+            for layer in self.plain:
                 file, grey = self.origins[layer], examples.stored[layer].channels == 1
                 if (file, grey) not in decoded:
                     decoded[file, grey] = fn.decoders.image(

@@ -60,4 +60,4 @@ def open_source(
         else:
             log.info("DALI is not installed. With it, the GPU would decode this data.")
     log.info("Loader: torch, decoding in threads")
-    return StreamedSource(examples, geometry, device)
+    return StreamedSource(examples, geometry, device, plain)

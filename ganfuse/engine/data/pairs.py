@@ -56,6 +56,11 @@ class Pairing:
         """For a side-by-side image: 0 if this layer is its left half, and 1 if its right."""
         return int((self.input_side == "right") == (layer == 0))
 
+    def half(self, pixels: np.ndarray, layer: int) -> np.ndarray:
+        """This layer's half of a side-by-side image."""
+        width = pixels.shape[1] // 2
+        return pixels[:, width:] if self.columns(layer) else pixels[:, :width]
+
     def layers(self, pair: Pair) -> list[Picture]:
         """Decode a pair. The error names all that is wrong with it, a line for each file."""
         origins = self.origins(pair)
@@ -80,14 +85,12 @@ class Pairing:
         layers = {layer: pictures[origins[layer]] for layer in wanted}
         for layer, picture in layers.items():
             if origins.count(origins[layer]) == 2:
-                half, odd = divmod(picture.pixels.shape[1], 2)
-                if odd:
+                if (width := picture.pixels.shape[1]) % 2:
                     raise GanfuseError(
-                        f"{pair.where(0)}: is {2 * half + 1} wide, so it has no two equal halves. "
+                        f"{pair.where(0)}: is {width} wide, so it has no two equal halves. "
                         "Images that are not side-by-side pairs need --target or --task."
                     )
-                left = half * self.columns(layer)
-                layers[layer] = picture._replace(pixels=picture.pixels[:, left : left + half])
+                layers[layer] = picture._replace(pixels=self.half(picture.pixels, layer))
         return layers
 
     def to_json(self, data: Any) -> dict[str, Any]:

@@ -43,6 +43,11 @@ class Scratch:
                     self.memory = np.asarray(np.memmap(self.file, np.uint8, "r", shape=size))
                     self.file.seek(0)
 
+    @property
+    def in_use(self) -> bool:
+        """Whether decoded pairs are being kept."""
+        return self.memory is not None
+
     def prepared(self, pair: int) -> list[np.ndarray]:
         """The same as `batches.prepare`. Threads may call it."""
         memory = self.memory

@@ -6,7 +6,7 @@ It reads every format. Threads need no shared memory, start at once and die with
 import itertools
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from ganfuse.engine.data.examples import Examples
 from ganfuse.engine.data.geometry import Geometry
 from ganfuse.engine.data.scratch import Scratch
 from ganfuse.engine.data.threads import in_threads
+from ganfuse.engine.images import read_plain
 from ganfuse.engine.sampling import Sampler
 
 # How many steps the threads work ahead of the host, and the host ahead of the device.
@@ -34,6 +35,11 @@ class Job(NamedTuple):
     left: int
     out: dict[int, np.ndarray]
 
+    def write(self, layer: int, pixels: np.ndarray) -> None:
+        """Cut the crop from a layer's whole image."""
+        height, width = self.out[layer].shape[:2]
+        self.out[layer][:] = pixels[self.top : self.top + height, self.left : self.left + width]
+
 
 class Step(NamedTuple):
     """One step's crops on the host, by layer, and what `fetch` returned for each example."""
@@ -43,12 +49,20 @@ class Step(NamedTuple):
 
 
 class StreamedSource:
-    """Each step's crops are copied, unmirrored, into fixed buffers on the device."""
+    """Each step's crops are copied, unmirrored, into fixed buffers on the device.
 
-    def __init__(self, examples: Examples, geometry: Geometry, device: torch.device) -> None:
+    `plain` marks the layers that any 8-bit decoder gives as they are needed.
+    """
+
+    def __init__(
+        self, examples: Examples, geometry: Geometry, device: torch.device, plain: Sequence[bool]
+    ) -> None:
         self.examples, self.geometry, self.device = examples, geometry, device
         self.count = geometry.count
         self.assemble = batches.Assembler(examples, geometry.size, device)
+        self.origins = examples.pairing.origins(examples.pairs[0])
+        self.plain = [layer for layer, marked in enumerate(plain) if marked]
+        self.others = [layer for layer, marked in enumerate(plain) if not marked]
         # The layers that the threads decode.
         self.on_host = list(range(len(examples.stored)))
         self.scratch = Scratch(examples, geometry)
@@ -88,10 +102,27 @@ class StreamedSource:
 
     def fetch(self, job: Job) -> Any:
         """In a thread: write one example's crops."""
-        height, width = self.geometry.size
-        layers = self.scratch.prepared(job.pair)
-        for layer, out in job.out.items():
-            out[:] = layers[layer][job.top : job.top + height, job.left : job.left + width]
+        if self.scratch.in_use or not self.plain:
+            for layer, pixels in enumerate(self.scratch.prepared(job.pair)):
+                job.write(layer, pixels)
+            return
+        self.fetch_others(job)
+        paths, decoded = self.examples.pairs[job.pair].images, {}
+        for layer in self.plain:
+            file, channels = self.origins[layer], job.out[layer].shape[2]
+            if (file, channels) not in decoded:
+                decoded[file, channels] = read_plain(paths[file], channels)
+            pixels = decoded[file, channels]
+            if self.origins.count(file) == 2:
+                pixels = self.examples.pairing.half(pixels, layer)
+            job.write(layer, batches.resized(pixels, self.geometry.load))
+
+    def fetch_others(self, job: Job) -> None:
+        """Write the crops of the layers that are not plain."""
+        if self.others:
+            for layer, pixels in self.examples.some_layers(job.pair, self.others).items():
+                side = self.examples.stored[layer]
+                job.write(layer, batches.prepare_layer(side, pixels, self.geometry))
 
     def deliver(
         self, steps: Generator[Step, None, None], buffers: list[Tensor]

@@ -18,8 +18,7 @@ from ganfuse.engine.data.examples import Examples
 from ganfuse.engine.data.geometry import Geometry
 from ganfuse.engine.data.pairs import Pair, Pairing, find_pairs, refuse
 from ganfuse.engine.data.sides import Side, sides
-from ganfuse.engine.data.survey import Facts, checksum, survey
-from ganfuse.engine.data.threads import in_threads
+from ganfuse.engine.data.survey import Facts, survey
 from ganfuse.engine.images import Picture
 from ganfuse.engine.pix2pix.settings import Pix2PixSettings
 from ganfuse.errors import GanfuseError
@@ -134,11 +133,6 @@ def open_dataset(
         warnings=found.notes + _doubts(examples, geometry),
         decoded={i: layers for i, layers in surveyed.decoded.items() if i < len(train)},
     )
-
-
-def fingerprint_of(examples: Examples) -> str:
-    """Equal to a card's `fingerprint` if these are the pairs that the model was trained on."""
-    return _fingerprint(examples.pairs, list(in_threads(checksum, examples.pairs)))
 
 
 def _fingerprint(pairs: Sequence[Pair], checksums: Sequence[int]) -> str:
