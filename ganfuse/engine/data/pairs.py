@@ -15,8 +15,8 @@ from ganfuse.engine.images import Picture, as_image, read_picture
 from ganfuse.errors import GanfuseError
 
 MAX_HELD_OUT = 200
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 
 
 class Pair(NamedTuple):
@@ -157,7 +157,7 @@ def find_pairs(data: Any, pairing: Pairing) -> Found:
     found = _in_folder(os.fspath(data), pairing) if is_folder(data) else _in_arrays(data, pairing)
     train = found.splits["train"]
     if not found.splits["val"] and len(train) >= 10:
-        ranked = sorted((pair.name for pair in train), key=_digest)
+        ranked = sorted((pair.name for pair in train), key=digest)
         chosen = set(ranked[: min(MAX_HELD_OUT, len(train) // 10)])
         found.splits["val"] = [pair for pair in train if pair.name in chosen]
         found.splits["train"] = [pair for pair in train if pair.name not in chosen]
@@ -189,17 +189,17 @@ def _in_folder(root: str, pairing: Pairing) -> Found:
     for folder in folders:
         listing = list_images(folder, skip=folders)
         if listing.others:
-            found.notes.append(f"Not images, and left out of {folder}: {_some(listing.others)}")
+            found.notes.append(f"Not images, and left out of {folder}: {some(listing.others)}")
         if not listing.images:
             raise GanfuseError(
                 f"{folder} holds no PNG, JPEG, WebP, BMP, TIFF or .npy images"
-                + (f", only {_some(listing.others)}." if listing.others else ".")
+                + (f", only {some(listing.others)}." if listing.others else ".")
             )
         named.append(defaultdict(list))
         for name, path in listing.images.items():
             named[-1][os.path.splitext(name)[0]].append(path)
     names = sorted(set().union(*named))
-    tops = [_SPLITS.get(name.partition("/")[0].lower()) if "/" in name else None for name in names]
+    tops = [SPLITS.get(name.partition("/")[0].lower()) if "/" in name else None for name in names]
     rest = None if "train" in tops else "train"
     outside = []
     for name, top in zip(names, tops, strict=True):
@@ -217,7 +217,7 @@ def _in_folder(root: str, pairing: Pairing) -> Found:
             lone = next(group[0] for group in groups if group)
             found.problems[split].append(f"{lone}: has no partner in {' or '.join(lacking)}")
     if outside:
-        found.notes.append(f"Outside train/, val/ and test/, and left out: {_some(outside)}")
+        found.notes.append(f"Outside train/, val/ and test/, and left out: {some(outside)}")
     return found
 
 
@@ -226,7 +226,7 @@ def _in_arrays(data: Any, pairing: Pairing) -> Found:
         raise GanfuseError("With arrays, pass (inputs, targets) and stack extra channels yourself.")
     found = Found()
     for key, given in (data if isinstance(data, Mapping) else {"train": data}).items():
-        if key not in _SPLITS:
+        if key not in SPLITS:
             raise GanfuseError(f"The data's keys are train, val and test, not {key!r}.")
         columns = given if _has_targets(given) else (given,)
         if not all(hasattr(column, "__len__") for column in columns):
@@ -235,7 +235,7 @@ def _in_arrays(data: Any, pairing: Pairing) -> Found:
             raise GanfuseError("A task makes its own pairs. Pass one list of photos.")
         if len(columns[0]) != len(columns[-1]):
             raise GanfuseError(f"There are {len(columns[0])} inputs but {len(columns[1])} targets.")
-        found.splits[_SPLITS[key]] += [
+        found.splits[SPLITS[key]] += [
             Pair(f"{key}/{number}", tuple(os.fspath(i) if is_folder(i) else i for i in images))
             for number, images in enumerate(zip(*columns, strict=True))
         ]
@@ -262,9 +262,9 @@ def _picture(pair: Pair, index: int) -> Picture:
     return picture
 
 
-def _digest(name: str) -> bytes:
+def digest(name: str) -> bytes:
     return hashlib.sha256(os.fsencode(name)).digest()
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
