@@ -17,6 +17,7 @@ from ganfuse.engine.sampling import Sampler
 from ganfuse.engine.settings import Settings
 from ganfuse.engine.task import Learners, Task
 from ganfuse.kernels.choice import REFERENCE, device_name
+from ganfuse.kernels.heap import keep_freed_memory
 from ganfuse.kernels.launch import why_no_triton
 from ganfuse.kernels.runtime import Runtime
 
@@ -97,6 +98,8 @@ class Stepper:
 
     def start(self) -> None:
         """Tune, warm up and capture. Weights, optimiser and random state stay as they are."""
+        if self.device.type == "cpu":
+            keep_freed_memory(True)
         with self.runtime.active(), self._untouched():
             if dist.is_initialized():
                 if self.sampler.rank == 0:
@@ -189,6 +192,8 @@ class Stepper:
     def close(self) -> None:
         """Free the graphs and the loader. With NCCL this must precede the group's end."""
         self._close_feed()
+        if self.device.type == "cpu":
+            keep_freed_memory(False)
         if self._graphs:
             torch.cuda.synchronize(self.device)
             self._graphs.clear()

@@ -99,7 +99,7 @@ class Chooser:
     def postponing(self) -> Iterator[list[str]]:
         """Collect open problems, and decide them on leaving. Yields their keys, filled then.
 
-        Their candidates are each called once inside, so that they can be compiled together.
+        On a GPU their candidates are each called once inside, so that they compile together.
         """
         waiting: dict[str, Callable[[], None]] = {}
         decided: list[str] = []
@@ -124,7 +124,7 @@ class Chooser:
         shipped = self._shipped.get(key, {}).get("choice")
         if key not in self._waiting:
             self._waiting[key] = partial(self._decide, key, offered, trial)
-            if shipped not in offered:
+            if shipped not in offered and self.device.type == "cuda":
                 run = trial()
                 for name in offered.keys() - {REFERENCE}:
                     # The contest reports a candidate that fails.

@@ -61,8 +61,12 @@ def load_sum(
 @triton.jit
 def moments_of(z: tl.tensor, mask: tl.tensor, count: tl.tensor) -> tl.tensor:
     """Each column's mean and sum of squared deviations, over its `count` unmasked rows."""
-    mean = tl.sum(tl.where(mask, z, 0.0), 0) / tl.maximum(count, 1.0)
-    deviation = tl.where(mask, z - mean[None, :], 0.0)
+    wide, count = z.to(tl.float32), tl.maximum(count, 1.0)
+    mean = tl.sum(tl.where(mask, wide, 0.0), 0) / count
+    if z.dtype == tl.float32:
+        # Narrower values add up almost exactly. These need a second look under a large mean.
+        mean += tl.sum(tl.where(mask, wide - mean[None, :], 0.0), 0) / count
+    deviation = tl.where(mask, wide - mean[None, :], 0.0)
     return mean, tl.sum(deviation * deviation, 0)
 
 

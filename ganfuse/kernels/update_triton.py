@@ -32,7 +32,7 @@ def apply_gradient(
     if average is not None:
         mean = tl.load(average + at, mask, eviction_policy="evict_first")
     rate, beta1 = tl.load(hyper + _RATE), tl.load(hyper + _BETA1)
-    mask = mask & (tl.load(hyper + _SKIP) == 0)
+    mask = mask & (tl.load(hyper + _SKIP).to(tl.int32) == 0)
     if second is not None:
         moment += (1 - beta1) * (gradient - moment)
         square += (1 - tl.load(hyper + _BETA2)) * (gradient * gradient - square)

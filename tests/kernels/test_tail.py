@@ -1,0 +1,65 @@
+"""Norm, activation and dropout under every tiling, against float64."""
+
+import pytest
+import torch
+
+from ganfuse.kernels import norm_backward_triton, norm_torch, norm_triton
+from ganfuse.kernels.tail import Form, made_up
+from tests.kernels.harness import assert_as_close_as_torch, each_dtype, runtime_for
+
+FORMS = [
+    Form((3, 3, 5, 13), 13, "relu", group=1, shifted=True, dropout=0.5),
+    Form((4, 2, 3, 16), 16, "leaky", group=2, shifted=True, skips=True),
+    Form((1, 19, 17, 40), 40, "leaky", group=1, shifted=True, skips=True, dropout=0.2),
+    Form((1, 45, 47, 17), 17, "relu", group=1, shifted=True),
+    Form((2, 9, 31, 3), 8, "tanh", shifted=True, exact=True),
+    Form((2, 3, 3, 24), 24, "leaky", skips=True, dropout=0.5),
+]
+INPUTS = {
+    "normal": lambda z: z,
+    "constant": lambda z: torch.full_like(z, 0.7),
+    "large mean": lambda z: z + (1000 if z.dtype == torch.float32 else 30),
+}
+
+
+def double(value):
+    return value.double() if torch.is_tensor(value) and value.is_floating_point() else value
+
+
+def run(forward, backward, parts, grads, skip_grads, tail, dtype):
+    for written in (tail.out, tail.skip):
+        if written is not None:
+            written.fill_(torch.nan)
+    saved = forward(parts, tail)
+    z, scale, shift = backward(grads, skip_grads, saved, tail, dtype)
+    found = {"out": tail.out, "skip": tail.skip, "statistics": saved.statistics, "z": z}
+    found |= {"scale": scale is None or scale.sum(0), "shift": shift is None or shift.sum(0)}
+    return {name: value.clone() for name, value in found.items() if torch.is_tensor(value)}
+
+
+@each_dtype
+@pytest.mark.parametrize("form", FORMS, ids=lambda form: f"{form.shape} {form}")
+@pytest.mark.parametrize("values", INPUTS)
+def test_forward_and_backward(form, values, dtype):
+    runtime = runtime_for(dtype)
+    tail = made_up(runtime, form)
+    parts = INPUTS[values](runtime.random(1, *form.shape[:3], form.padded))
+    grads = runtime.random(3, *form.shape, dtype=torch.float32)
+    skip_grads = runtime.random(1, *form.shape) if form.skips else None
+    reference = (norm_torch.forward, norm_torch.backward)
+    doubled = [double(parts), double(grads), double(skip_grads), tail._make(map(double, tail))]
+    exact = run(*reference, *doubled, torch.float64)
+    by_torch = run(*reference, parts, grads, skip_grads, tail, dtype)
+    for name, forward in norm_triton.candidates(form).items():
+        backward = norm_backward_triton.candidates(form)[name]
+        found = run(forward, backward, parts, grads, skip_grads, tail, dtype)
+        assert found.keys() == exact.keys()
+        for key, expected in exact.items():
+            if values == "constant" and form.group:
+                # Rounding in the mean is divided by √ε, and the scale's true gradient is zero.
+                close = {"rtol": 2e-2, "atol": 2e-2 * max(1, expected.abs().max().item())}
+                torch.testing.assert_close(found[key].double(), expected, **close)
+            else:
+                assert_as_close_as_torch(
+                    found[key], by_torch[key], expected, dtype, f"{name} {key}"
+                )
