@@ -35,7 +35,7 @@ NORMS = {"image": ImageNorm, "batch": nn.BatchNorm2d, "none": nn.Identity}
 
 
 class Generator(nn.Module):
-    """The U-Net, or without `skips` the encoder-decoder. Other sizes than its own are mirrored out."""
+    """The U-Net, or without `skips` the encoder-decoder. Odd sizes are padded by mirroring."""
 
     def __init__(
         self,

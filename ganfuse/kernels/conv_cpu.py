@@ -8,7 +8,7 @@ from ganfuse.kernels.geometry import Conv, Pass
 
 
 def candidates(conv: Conv, which: Pass, dtype: torch.dtype) -> dict[str, Candidate]:
-    """Those that suit this layer, by name. Any that cannot win is left out, to keep tuning short."""
+    """Those that suit this layer, by name. Any that cannot win is left out, to tune faster."""
     found: dict[str, Candidate] = {}
     if conv.kernel % conv.stride:
         return found

@@ -13,6 +13,7 @@ from ganfuse.kernels.windows import Windows
 
 # Enough for a product to run at full speed, and few enough to stay in the cache.
 _ROWS_AT_ONCE = 1024
+_BAND = 16
 
 
 def down(conv: Conv, fine: Tensor, weights: Tensor) -> Tensor:
@@ -46,7 +47,13 @@ def up(conv: Conv, coarse: Tensor, weights: Tensor) -> Tensor:
 
 def weight(conv: Conv, fine: Tensor, coarse: Tensor) -> Tensor:
     """fine, coarse → weights."""
-    windows, weights = Windows.of(conv), fine.new_empty(conv.weights)
+    windows, rows = Windows.of(conv), coarse.flatten(0, 2)
+    if len(rows) <= _BAND and conv.filters % _BAND == 0:
+        # BLAS clears its result before it adds to it. Band by band, both happen in the cache.
+        bands = rows.T.unflatten(0, (-1, _BAND))
+        patches = _patches(windows, fine).expand(len(bands), -1, -1)
+        return torch.bmm(bands, patches).view(conv.weights)
+    weights = fine.new_empty(conv.weights)
     # A running total would lose too much in 16 bits.
     at_once = _ROWS_AT_ONCE if fine.dtype.itemsize > 2 else coarse.numel()
     for number, (wide, narrow) in enumerate(windows.runs(at_once, fine, coarse)):

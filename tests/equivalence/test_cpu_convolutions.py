@@ -34,7 +34,8 @@ def test_random_geometries(module, which):
         kernel, stride = draw.choice(kernels)
         padding = draw.randrange(min(kernel, 3))
         sides = [draw.randint(max(1, kernel - 2 * padding), draw.choice([4, 40])) for _ in "hw"]
-        images, channels, filters = (draw.choice([1, 2, 7]) for _ in range(3))
+        images, channels = (draw.choice([1, 2, 7]) for _ in range(2))
+        filters = draw.choice([1, 5, 32])
         conv = Conv(images, *sides, channels, filters, kernel, stride, padding)
         given = operands(conv, which)
         result = getattr(module, which)(conv, *given)

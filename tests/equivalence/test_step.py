@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from bench.cases import Case, Setup, share_dropout, tensors
+from bench.cases import Case, Setup, check_losses, share_dropout, tensors
 
 SMALL = Case(size=(32, 32), width=4, images=6)
 NORMS = ["image", "batch", "none"]
@@ -126,3 +126,12 @@ def test_the_baselines_see_the_engine_s_batches():
     stock = setup.images.stock(setup.sampler)
     for rows in torch.from_numpy(setup.images.plan(*setup.sampler.draw(0, 5))):
         torch.testing.assert_close(stock(), setup.images.batch(rows))
+
+
+@pytest.mark.parametrize("force", [None, "gemm"])
+def test_bfloat16_stays_near_the_plain_step(force):
+    setup = Setup(replace(SMALL, batch=2, width=8), "cpu", precision="bf16", steps=2)
+    stepper = setup.engine(force=force)
+    losses = torch.stack([stepper.run(step, 1) for step in range(2)])
+    check_losses(losses, setup.first_losses(), same_masks=True)
+    stepper.close()
