@@ -7,10 +7,11 @@ They are scored by their last generator, which no validation image had a say in.
 import argparse
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from ganfuse.engine.data.sides import sides
 from ganfuse.engine.pix2pix.settings import Pix2PixSettings
 from ganfuse.engine.pix2pix.task import build_task
 from ganfuse.engine.pix2pix.translator import Translator
+from ganfuse.engine.pix2pix.unseen import find_unseen, spread
+from ganfuse.engine.report.sheet import sheet
 from ganfuse.engine.step import Stepper
 from ganfuse.engine.task import Task
 
@@ -39,10 +43,16 @@ class Trained:
     seconds: float = 0.0
 
     @torch.no_grad()
-    def run(self, **inputs: np.ndarray) -> np.ndarray:
+    def translate(self, image: np.ndarray) -> np.ndarray:
+        """The finished output for an H×W×C input."""
         device = next(self.generator.parameters()).device
-        image = torch.from_numpy(inputs["image"]).to(device)
-        return Translator(self.card, self.generator)(image).cpu().numpy()
+        batch = torch.tensor(image, device=device).permute(2, 0, 1)[None].float()
+        output = self._translator(batch)[0].permute(1, 2, 0).contiguous()
+        return self._translator.target.finish(output.cpu().numpy())
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator(self.card, self.generator)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -99,6 +109,38 @@ def train(
         trained.append(Trained(stepper.task.card | {"chosen_on": []}, stepper.generator(), took))
         stepper.close()
     return trained
+
+
+def in_groups(
+    runs: Sequence[tuple[Any, Any, Pix2PixSettings]], device: torch.device, together: int
+) -> Iterator[tuple[Any, Trained]]:
+    """Train (name, data, settings) runs, `together` at a time, and yield each name and model."""
+    for first in range(0, len(runs), together):
+        group = runs[first : first + together]
+        built = [(seeded_task(data, settings, device), settings) for _, data, settings in group]
+        yield from zip([name for name, *_ in group], train(built, device), strict=True)
+
+
+def strip(models: Mapping[str, Trained], data: Any, rows: int, mean: bool = False) -> np.ndarray:
+    """Input, each model's output and target, for evenly spaced validation pairs.
+
+    `mean` adds a row with each column's mean over all of them.
+    """
+    card = next(iter(models.values())).card
+    (source, target), examples = sides(card), find_unseen(card, data).examples
+    places = spread(len(examples), rows)
+    pictures = []
+    for place in range(len(examples)) if mean else places:
+        _, given, wanted = examples[place]
+        outputs = [*(model.translate(given) for model in models.values()), wanted]
+        shown = [source.show(given), *map(target.show, outputs)]
+        pictures.append(
+            [cv2.resize(x, card["size"][::-1], interpolation=cv2.INTER_AREA) for x in shown]
+        )
+    if mean:
+        average = list(np.mean(pictures, axis=0).round().astype(np.uint8))
+        pictures = [*(pictures[place] for place in places), average]
+    return sheet(pictures, ["input", *models, "target"])
 
 
 def save_jpeg(path: Path, picture: np.ndarray) -> None:

@@ -11,18 +11,19 @@ import numpy as np
 
 from ganfuse.engine import kinds
 from ganfuse.engine.data.sides import sides
-from ganfuse.engine.pix2pix.evaluation import translated
+from ganfuse.engine.pix2pix.evaluation import Model
 from ganfuse.engine.pix2pix.unseen import find_unseen
 from ganfuse.engine.study.make import PRACTICE, TRIALS, Study, write_study
 from ganfuse.errors import GanfuseError
-from ganfuse.export.models import open_model
+from ganfuse.export.models import ModelLike, OpenModel, open_model
+from ganfuse.export.translation import Translation
 from ganfuse.files import atomic
 
 PathLike = str | os.PathLike[str]
 
 
 def evaluate(
-    model: PathLike,
+    model: ModelLike,
     data: Any,
     *,
     device: str = "auto",
@@ -41,12 +42,17 @@ def evaluate(
     accepted = inspect.signature(score).parameters
     options = {name: value for name, value in options.items() if value is not None}
     if unknown := [f"--{name.replace('_', '-')}" for name in options if name not in accepted]:
-        raise GanfuseError(f"{model} is a {kind} model, which takes no {' or '.join(unknown)}.")
+        raise GanfuseError(
+            f"{opened.path} is a {kind} model, which takes no {' or '.join(unknown)}."
+        )
     if "segmenter" in options:
-        options["segmenter"] = open_model(options["segmenter"], device)
+        options["segmenter"] = _translating(open_model(options["segmenter"], device))
     if "device" in accepted:
         options["device"] = device
-    result = {"kind": kind, **score(opened, data, **options)}
+    result = {
+        "kind": kind,
+        **score(_translating(opened) if kind == "pix2pix" else opened, data, **options),
+    }
     if table and result.get("images"):
         _write_table(table, result["images"])
     elif table:
@@ -55,7 +61,7 @@ def evaluate(
 
 
 def make_study(
-    model: PathLike,
+    model: ModelLike,
     data: Any,
     out: PathLike,
     *,
@@ -72,10 +78,7 @@ def make_study(
 
     Without a `seed` nobody can work the answers out from the order.
     """
-    opened = open_model(model, device)
-    card = opened.card
-    if card["kind"] != "pix2pix":
-        raise GanfuseError(f"A study takes a pix2pix model, and {model} is a {card['kind']} one.")
+    card, translate = _translating(open_model(model, device))
     if seed is not None and seed < 0:
         raise GanfuseError(f"--seed is 0 or more, not {seed}.")
     unseen = find_unseen(
@@ -85,13 +88,21 @@ def make_study(
         raise GanfuseError("The model was trained on these pairs. Give pairs that it has not seen.")
     chance, side = np.random.default_rng(seed), sides(card)[1]
     examples = (
-        (example.name, side.show(output), side.show(example.target))
-        for example, output in translated(opened, unseen.shuffled(chance))
+        (example.name, side.show(translate(example.input)), side.show(example.target))
+        for example in unseen.shuffled(chance)
     )
     same_input = card["task"] == "colorize"
     return write_study(
         examples, Path(out), chance, practice=practice, trials=trials, same_input=same_input
     )
+
+
+def _translating(model: OpenModel) -> Model:
+    if model.card["kind"] != "pix2pix":
+        raise GanfuseError(f"{model.path} is a {model.card['kind']} model. This takes pix2pix.")
+    noise = 0 if model.exported and "seed" in model.inputs else None
+    # A count of 1 keeps the full precision that a long `predict` gives up for speed.
+    return Model(model.card, Translation(model, tile=None, noise=noise, resize=True, count=1))
 
 
 def _table_path(path: Path) -> Path:

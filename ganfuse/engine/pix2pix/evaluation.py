@@ -1,26 +1,29 @@
 """The paper's evaluation of a pix2pix model, on pairs that neither trained nor chose it."""
 
-import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ganfuse.engine.data.examples import Example
 from ganfuse.engine.data.sides import Side, sides
 from ganfuse.engine.data.threads import in_threads
-from ganfuse.engine.deployable import Model
 from ganfuse.engine.metrics import colour, pixels
 from ganfuse.engine.metrics.labels import confusion, label_scores
 from ganfuse.engine.metrics.realism import CANONICAL, Realism
 from ganfuse.engine.pix2pix.unseen import Unseen, find_unseen
 from ganfuse.errors import GanfuseError
 
-BATCH_PIXELS = 8 * 256 * 256
 Folder = str | os.PathLike[str]
+
+
+class Model(NamedTuple):
+    """`translate` turns an H×W×C input into the output that `predict` would write."""
+
+    card: dict[str, Any]
+    translate: Callable[[np.ndarray], np.ndarray]
 
 
 def evaluate(
@@ -48,7 +51,8 @@ def evaluate(
 
     totals: dict[str, np.ndarray] = {}
     images = []
-    for scored in in_threads(lambda pair: _score(side, *pair), translated(model, unseen)):
+    outputs = ((example, model.translate(example.input)) for example in unseen)
+    for scored in in_threads(lambda pair: _score(side, *pair), outputs):
         realism.add(*scored.pictures)
         if fcn:
             scored.counts |= fcn.counts(scored.example, scored.output)
@@ -77,19 +81,11 @@ def evaluate(
     return result | {"notes": notes, "images": images}
 
 
-def translated(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
-    """Each pair with its output, as `predict` would write it."""
-    side = sides(model.card)[1]
-    for shape, alike in groupby(examples, key=lambda example: example.input.shape):
-        while batch := list(islice(alike, max(1, min(8, BATCH_PIXELS // math.prod(shape[:2]))))):
-            yield from zip(batch, _run(model, side, [each.input for each in batch]), strict=True)
-
-
 class FcnScore:
     """How well a photo → labels model reads the input's labels back out of a generated photo."""
 
     def __init__(self, segmenter: Model, card: dict[str, Any]) -> None:
-        if segmenter.card["kind"] != "pix2pix" or sides(segmenter.card)[1].kind != "labels":
+        if sides(segmenter.card)[1].kind != "labels":
             raise GanfuseError(
                 "--segmenter must be a pix2pix model whose targets are label maps. Train one on "
                 "the same pairs the other way round, with --target-kind labels."
@@ -108,7 +104,7 @@ class FcnScore:
             photos = [self.photo.conform(photo) for photo in (output, example.target)]
         except GanfuseError as error:
             raise GanfuseError(f"--segmenter does not fit {example.name}: it {error}") from None
-        read = map(self.labels.classes, _run(self.segmenter, self.labels, photos))
+        read = (self.labels.classes(self.segmenter.translate(photo)) for photo in photos)
         counts = [confusion(classes, true, len(self.labels.palette)) for classes in read]
         return dict(zip(("fcn", "fcn_on_real"), counts, strict=True))
 
@@ -126,6 +122,8 @@ class _Scored:
 
 def _score(side: Side, example: Example, output: np.ndarray) -> _Scored:
     name, _, target = example
+    if not np.isfinite(output).all():
+        raise GanfuseError(f"The output for {name} holds NaN or infinite values: it has no score.")
     row = {"name": name, "mae": pixels.mae(output, target)}
     row["psnr"] = pixels.psnr(output, target, side.span)
     scored = _Scored(example, output, [side.show(target), side.show(output)], row)
@@ -139,13 +137,6 @@ def _score(side: Side, example: Example, output: np.ndarray) -> _Scored:
     if side.channels - side.alpha == 3:
         scored.counts["lab"] = np.stack([colour.lab_histograms(each) for each in scored.pictures])
     return scored
-
-
-def _run(model: Model, side: Side, images: list[np.ndarray]) -> list[np.ndarray]:
-    outputs = model.run(image=np.stack(images).transpose(0, 3, 1, 2).astype(np.float32, order="C"))
-    if not np.isfinite(outputs).all():
-        raise GanfuseError("The model's output holds NaN or infinite values, so it has no score.")
-    return [side.finish(output) for output in outputs.transpose(0, 2, 3, 1)]
 
 
 def _notes(unseen: Unseen, side: Side, result: dict[str, Any]) -> list[str]:

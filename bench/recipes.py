@@ -1,0 +1,78 @@
+"""The recipes against each other, on the task that `fast` was tuned on and on three others.
+
+    python -m bench.recipes --out runs/recipes
+
+It writes a line of scores.jsonl for each run, and for each task a strip whose last row is the
+mean of all validation outputs: a checkerboard or a fixed blob shows there. The seconds are those
+of training alone, and are a run's own only with --together 1.
+"""
+
+import json
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from bench import trials
+from ganfuse.engine.devices import pick_device
+from ganfuse.engine.pix2pix.evaluation import evaluate
+from ganfuse.engine.pix2pix.recipes import RECIPES
+
+SHOWN = ("mae", "kid", "fid", "pixel_accuracy", "mean_iou")
+
+
+def tasks(data: Path) -> dict[str, tuple[Any, dict[str, Any]]]:
+    """Each task's data and its settings."""
+    facades = data / "facades"
+    train, val = (sorted((facades / split).iterdir()) for split in ("train", "val"))
+    photos = sorted((data / "corel5k" / "images").rglob("*.jp*g"))
+    photos = photos[:: max(1, len(photos) // 1000)][:1000]
+    rest = [photo for place, photo in enumerate(photos) if place % 5]
+    return {
+        "facades": (facades, {"input_side": "right"}),
+        "labels": (facades, {"input_side": "left", "target_kind": "labels"}),
+        "colorize": ({"train": rest, "val": photos[::5]}, {"task": "colorize"}),
+        "few": ({"train": train[:30], "val": val}, {"input_side": "right"}),
+    }
+
+
+def main() -> None:
+    parser = trials.parser(__doc__)
+    parser.add_argument("--tasks", nargs="+", default=["facades", "labels", "colorize", "few"])
+    parser.add_argument("--recipes", nargs="+", default=["paper", "fast"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--paper-epochs", type=int, default=RECIPES["paper"]().epochs)
+    parser.add_argument("--fast-steps", type=int, default=RECIPES["fast"]().steps)
+    args = parser.parse_args()
+    device, known = pick_device(args.device), tasks(args.data)
+    lengths = {"paper": {"epochs": args.paper_epochs}, "fast": {"steps": args.fast_steps}}
+    scale = {"size": (args.size, args.size), "width": args.width}
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    for task in args.tasks:
+        data, options = known[task]
+        runs = [
+            (
+                (name, seed),
+                data,
+                replace(RECIPES[name](), seed=seed, **scale | options | lengths[name]),
+            )
+            for name, seed in product(args.recipes, args.seeds)
+        ]
+        models = {}
+        for (recipe, seed), model in trials.in_groups(runs, device, args.together):
+            scores = evaluate(model, data, features=args.features, device=args.device)
+            del scores["images"]
+            row = {"task": task, "recipe": recipe, "seed": seed, "seconds": model.seconds}
+            with (args.out / "scores.jsonl").open("a") as file:
+                print(json.dumps(row | scale | lengths[recipe] | scores), file=file)
+            shown = [f"{name} {scores[name]:.4g}" for name in SHOWN if name in scores]
+            print(
+                f"{task} {recipe} seed {seed}: {model.seconds:.1f} s", *shown, sep=", ", flush=True
+            )
+            models[f"{recipe}, seed {seed}"] = model
+        trials.save_jpeg(args.out / f"{task}.jpg", trials.strip(models, data, rows=3, mean=True))
+
+
+if __name__ == "__main__":
+    main()
