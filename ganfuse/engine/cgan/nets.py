@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ganfuse.engine.cgan.settings import NOISE_SIZE
 from ganfuse.kernels.block import BlockSpec, NormKind
 from ganfuse.kernels.maxout import Fork, MaxoutSpec
 from ganfuse.kernels.stack import Stack
@@ -17,8 +18,6 @@ from ganfuse.kernels.stack import Stack
 # Channels, height and width.
 Shape = tuple[int, int, int]
 Batch = tuple[Tensor, Tensor]
-
-NOISE_SIZE = 100
 
 
 class Generator(nn.Module):
@@ -136,7 +135,7 @@ def embedding_discriminator(shape: Shape, classes: int, dropout: float = 0.4) ->
 
 
 class ConvDiscriminator(nn.Module):
-    """Halving convolutions, then 1 + 2 × classes scores, which `ClassGame` reads."""
+    """Halving convolutions, then 1 + 2 × classes scores, which `Verdict` reads."""
 
     def __init__(self, shape: Shape, classes: int, width: int = 32, norm: NormKind = "batch"):
         super().__init__()
