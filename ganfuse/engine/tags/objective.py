@@ -1,0 +1,65 @@
+"""The tagger's step: the conditional GAN's, on word vectors, with a term that names the word."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganfuse.engine.cgan.objective import DRAWING, FOOLING, JUDGING, draw_noise
+from ganfuse.engine.tags.nets import Generator
+from ganfuse.engine.tags.settings import NOISE_SIZE
+from ganfuse.engine.tags.vote import SHARPNESS
+from ganfuse.engine.task import Learners, Objective, frozen
+from ganfuse.kernels.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class TagGame:
+    """With no `word_weight` this is the paper's objective; without D it is the word term alone."""
+
+    adversarial_weight: float
+    word_weight: float
+
+    @property
+    def loss_names(self) -> tuple[str, ...]:
+        """What the step reports."""
+        return ("d", "g") * bool(self.adversarial_weight) + ("word",) * bool(self.word_weight)
+
+    def objective(
+        self, generator: Generator, discriminator: nn.Module | None, learn: Learners
+    ) -> Objective:
+        """Bind the step to its nets."""
+
+        def examples(features: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+            # At this length a word's numbers have the spread of the standardised features.
+            real = generator.words[words] * generator.words.shape[1] ** 0.5
+            return real, generator.standardise(features)
+
+        def naming(fake: Tensor, words: Tensor) -> Tensor:
+            cosines = F.normalize(fake) @ generator.words.to(fake.dtype).T
+            return F.cross_entropy(SHARPNESS * cosines, words)
+
+        prepare, of_word = learn.fuse(examples), learn.fuse(naming)
+        of_discriminator = Verdict("cross-entropy", "discriminator")
+        of_generator = Verdict("cross-entropy", "generator")
+
+        def step(batch: tuple[Tensor, ...], keys: Tensor) -> list[Tensor]:
+            real, photo = prepare(*batch)
+            fake = generator((draw_noise(keys, NOISE_SIZE), photo), keys=keys, stream=DRAWING)
+            losses, terms = [], []
+            if discriminator is not None:
+                both = (fake.detach(), photo), (real, photo)
+                logits = discriminator(*both, keys=keys, stream=JUDGING)
+                losses.append(of_discriminator(logits, ()))
+                learn.discriminator(losses[0])
+                with frozen(discriminator):
+                    logits = discriminator((fake, photo), keys=keys, stream=FOOLING)
+                losses.append(of_generator(logits, ()))
+                terms.append(self.adversarial_weight * losses[-1])
+            if self.word_weight:
+                losses.append(of_word(fake, batch[1]))
+                terms.append(self.word_weight * losses[-1])
+            learn.generator(sum(terms[1:], terms[0]))
+            return [loss.detach() for loss in losses]
+
+        return step
