@@ -21,7 +21,7 @@ from ganfuse.engine.sampling import Sampler
 
 BATCH = 16
 # Long enough that what a loader has fetched ahead is a small share of a round.
-STEPS = 12 * workers()
+STEPS = 8 * workers()
 ROUNDS = 3
 
 

@@ -136,6 +136,13 @@ def test_the_kind_can_be_stated(tmp_path):
         dataset(([photo(0) / 7], [photo(0)]), input_kind="labels")
 
 
+def test_a_soft_border_makes_no_third_class():
+    side = Side(kind="labels", palette=((0, 0, 255), (120, 120, 120), (255, 0, 0)))
+    row = [(0, 0, 255), (100, 0, 155), (155, 0, 100), (255, 0, 0)]
+    soft = np.array([row[:1] * 4 + row + row[-1:] * 4] * 2, np.uint8)
+    assert side.classes(side.conform(soft)).tolist() == [[0] * 6 + [2] * 6] * 2
+
+
 def test_the_twelve_facade_classes_are_found_in_jpegs(shared_data):
     found = dataset(shared_data / "facades/val", target_kind="labels")
     assert len(found.train.target.palette) == 12

@@ -119,15 +119,15 @@ def _crop_on_host(
     (height, width), stored = size, pixels.numpy()
     row = width * stored.shape[1]
     scales, shifts = np.tile(scale.numpy(), width), np.tile(shift.numpy(), width)
-    result = torch.empty(len(windows), height, width, stored.shape[1], dtype=torch.float32)
-    for out, (first, down, across) in zip(result.numpy(), windows.tolist(), strict=True):
+    result = np.empty((len(windows), height, width, stored.shape[1]), np.float32)
+    for out, (first, down, across) in zip(result, windows.tolist(), strict=True):
         start = stored[first if across > 0 else first - width + 1 :]
         window = as_strided(start, out.shape, (down * stored.strides[0], *stored.strides))
         flat = out.reshape(height, row)
         flat[:] = (window if across > 0 else cv2.flip(window, 1)).reshape(height, row)
         flat *= scales
         flat += shifts
-    return result.permute(0, 3, 1, 2)
+    return torch.from_numpy(result).permute(0, 3, 1, 2)
 
 
 def _clip(side: Side, pixels: np.ndarray) -> np.ndarray:

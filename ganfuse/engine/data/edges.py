@@ -18,7 +18,10 @@ def trace(grey: np.ndarray, size: tuple[int, int] | None) -> np.ndarray:
 
 def as_drawing(grey: np.ndarray, size: tuple[int, int] | None) -> np.ndarray:
     """A drawing as it is, light lines on black inverted, and anything else traced as a photo."""
-    stroke = max(5, min(grey.shape[:2]) // 24)
+    # The widest stroke: a few of the model's pixels, or a broad pen on a large sheet.
+    height, width = grey.shape[:2]
+    zoom = max(1, height / size[0], width / size[1]) if size else 1
+    stroke = max(round(5 * zoom), min(height, width) // 24)
     for candidate in (grey, 255 - grey):
         paper = int(np.percentile(candidate[::2, ::2], 75))
         # Closing wipes out strokes. What is left of a drawing is bare paper.

@@ -122,6 +122,19 @@ def nearest(pixels: np.ndarray, palette: np.ndarray) -> np.ndarray:
     return np.repeat(np.concatenate(found), lengths).reshape(pixels.shape[:2])
 
 
+def fill_borders(snapped: np.ndarray, unsure: np.ndarray) -> np.ndarray:
+    """Give each unsure pixel the label of the closest sure one.
+
+    Where two regions blur together, the mixed colour is often nearest to a third class.
+    """
+    _, owners = cv2.distanceTransformWithLabels(
+        unsure.view(np.uint8), cv2.DIST_L1, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    # OpenCV numbers the sure pixels from 1, row by row.
+    snapped[unsure] = snapped.reshape(unsure.size, -1)[np.flatnonzero(~unsure)[owners[unsure] - 1]]
+    return snapped
+
+
 def display_colours(count: int) -> np.ndarray:
     """count×3 uint8 colours in which neighbouring ids differ clearly. The first is dark."""
     hues = [colorsys.hsv_to_rgb(n * 0.618 % 1, 0.9 - 0.25 * (n % 3), 1) for n in range(count - 1)]

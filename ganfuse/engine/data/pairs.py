@@ -263,8 +263,10 @@ def _picture(pair: Pair, index: int) -> Picture:
 
 
 def digest(name: str) -> bytes:
+    """What names are ranked by when some are held out."""
     return hashlib.sha256(os.fsencode(name)).digest()
 
 
 def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

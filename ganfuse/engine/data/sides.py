@@ -272,11 +272,11 @@ class Side:
                 f"holds the label {unknown[0] if len(unknown) == 1 else unknown}, which is not "
                 f"among the model's {len(self.palette)} classes"
             )
-        gap = np.abs(snapped[::4, ::4].astype(np.float32) - pixels[::4, ::4]).max(2)
-        if (share := np.mean(gap > 2 * labels.APART)) > 0.2:
-            log.warning(
-                "%.0f%% of a label map is far from every class. It takes the nearest.", 100 * share
-            )
+        gap = cv2.absdiff(snapped.astype(np.float32), pixels.astype(np.float32))
+        unsure = cv2.inRange(gap, (0,) * self.channels, (1.5 * labels.APART,) * self.channels) == 0
+        if (share := unsure.mean()) <= 0.5:
+            return labels.fill_borders(snapped, unsure)
+        log.warning("%.0f%% of a label map is far from every class's colour.", 100 * share)
         return snapped
 
 

@@ -75,7 +75,9 @@ def survey(pairs: Sequence[Pair], pairing: Pairing, kinds: Sequence[str], keep: 
             return str(error)
         facts = tuple(_facts(layer, kind) for layer, kind in zip(layers, kinds, strict=True))
         size = sum(layer.pixels.nbytes for layer in layers)
-        return _Record(stamps[index], _checksum(pairs[index]), facts), layers if size <= keep else []
+        return _Record(
+            stamps[index], _checksum(pairs[index]), facts
+        ), layers if size <= keep else []
 
     result, reported = Survey(), monotonic()
     try:
