@@ -14,20 +14,38 @@ if TYPE_CHECKING:
     from ganfuse.errors import GanfuseError as GanfuseError
     from ganfuse.export.evaluate import evaluate as evaluate
     from ganfuse.export.evaluate import make_study as make_study
+    from ganfuse.export.exporting import export_onnx as export_onnx
+    from ganfuse.export.exporting import export_trt as export_trt
+    from ganfuse.export.importing import import_weights as import_weights
+    from ganfuse.export.models import open_model as open_model
+    from ganfuse.export.prediction import predict as predict
+    from ganfuse.export.sample import Samples as Samples
+    from ganfuse.export.sample import sample as sample
+    from ganfuse.export.tag import tag as tag
+    from ganfuse.export.tag import tag_each as tag_each
 
 __version__ = "0.1.0"
 
 # Each name's module is imported at first use, so that a call pays only for what it needs.
 _HOMES = {
     "GanfuseError": "errors",
+    "Samples": "export.sample",
     "TrainResult": "engine.run.request",
     "check": "engine.check",
     "demo": "engine.demo",
     "evaluate": "export.evaluate",
+    "export_onnx": "export.exporting",
+    "export_trt": "export.exporting",
+    "import_weights": "export.importing",
     "load_model": "engine.modelfile",
     "make_study": "export.evaluate",
+    "open_model": "export.models",
+    "predict": "export.prediction",
     "read_card": "engine.modelfile",
+    "sample": "export.sample",
     "score_study": "engine.study.score",
+    "tag": "export.tag",
+    "tag_each": "export.tag",
     "train": "engine.run.api",
 }
 

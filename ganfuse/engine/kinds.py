@@ -12,6 +12,4 @@ def part(kind: str, name: str) -> ModuleType:
     """One module of a kind: `recipes`, `task`, `check`, `evaluation` or `deployed`."""
     if kind not in KINDS:
         raise GanfuseError(f"{kind!r} is not a kind of model. Choose from {', '.join(KINDS)}.")
-    if (kind, name) == ("pix2pix", "deployed"):
-        name = "translator"
     return import_module(f"ganfuse.engine.{kind}.{name}")

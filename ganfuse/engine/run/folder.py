@@ -38,6 +38,8 @@ class Record:
     # The number of ranks at the start, which may have widened the recipe's batch.
     ranks: int
     init_card: dict[str, Any] | None
+    # Where the data was last seen, for the parity check of an export; None for arrays.
+    data: str | None = None
     fingerprint: str = ""
     # The step of the newest checkpoint, which is remembered even if the file is deleted.
     step: int = 0

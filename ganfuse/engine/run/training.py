@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -96,7 +97,10 @@ class _Training:
         if init_card and init_card["kind"] != request.kind:
             raise GanfuseError(f"--init is a {init_card['kind']} model, not a {request.kind} one.")
         settings = config.as_json(request.settings(ranks, init_card)[1])
-        record = Record(kind=request.kind, settings=settings, ranks=ranks, init_card=init_card)
+        data = str(request.data.resolve()) if isinstance(request.data, Path) else None
+        record = Record(
+            kind=request.kind, settings=settings, ranks=ranks, init_card=init_card, data=data
+        )
         if earlier:
             self.folder.refuse_changes(earlier, record)
         return earlier, record
