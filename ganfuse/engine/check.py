@@ -37,7 +37,11 @@ def check(
     preview = Path(out)
     if preview.is_dir() or not preview.suffix:
         preview /= PREVIEW_NAME
-    folders = [data, getattr(chosen, "target", None), *getattr(chosen, "extra_input", ())]
+    folders: list[Any] = [
+        data,
+        getattr(chosen, "target", None),
+        *getattr(chosen, "extra_input", ()),
+    ]
     for folder in filter(is_folder, folders):
         if preview.name != PREVIEW_NAME and preview.resolve().is_relative_to(
             Path(folder).resolve()

@@ -8,6 +8,8 @@ import importlib.util
 import io
 import math
 import os
+import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,14 +82,16 @@ def read_plain(path: str, channels: int) -> np.ndarray:
     Parsing holds the GIL, which would cap a loader's threads.
     """
     flags = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR_RGB
-    pixels = cv2.imdecode(read_bytes(path), flags)
-    if pixels is None:
-        raise GanfuseError(f"{path}: cannot be read (the file is damaged or cut short)")
+    data = read_bytes(path)
+    try:
+        pixels = _decode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION * (data[0] != 0xFF))
+    except GanfuseError as error:
+        raise GanfuseError(f"{path}: {error}") from None
     return pixels.reshape(*pixels.shape[:2], channels)
 
 
-def read_bytes(path: str) -> np.ndarray:
-    """A file, still encoded, as uint8."""
+def read_bytes(path: str) -> bytes:
+    """A file, still encoded."""
     try:
         with open(path, "rb", buffering=0) as file:
             content = file.readall()
@@ -95,7 +99,7 @@ def read_bytes(path: str) -> np.ndarray:
         raise GanfuseError(f"{path}: cannot be read ({error.strerror})") from None
     if not content:
         raise GanfuseError(f"{path}: is empty")
-    return np.frombuffer(content, np.uint8)
+    return content
 
 
 def as_image(array: Any) -> np.ndarray:
@@ -151,8 +155,9 @@ def _read_photo(data: bytes, kind: str) -> Picture:
     _check_size(header.height, header.width, 1)
     if kind != "jpeg" and getattr(header, "n_frames", 1) > 1:
         raise GanfuseError("is an animation. Save each frame as its own image.")
-    # PNG's own getexif would decode the whole image to look for a late chunk.
-    exif = Image.Image.getexif(header) if "exif" in header.info else {}
+    exif = Image.Exif()
+    with suppress(SyntaxError, struct.error):  # Viewers, too, pass over damaged EXIF.
+        exif.load(header.info.get("exif", b""))
     orientation = exif.get(_ORIENTATION_TAG, 1)
     if kind in ("webp", "bmp") or header.mode == "CMYK":
         mode = "RGBA" if header.has_transparency_data else "RGB"
@@ -178,6 +183,15 @@ def _open_header(data: bytes, kind: str) -> ImageFile.ImageFile:
 
 
 def _decode(data: bytes, flags: int) -> np.ndarray:
+    # libpng prints a warning each time it meets a common kind of colour profile, which is unused.
+    if data.startswith(b"\x89PNG"):
+        start = 8
+        while (chunk := data[start + 4 : start + 8]) not in (b"IDAT", b""):
+            end = start + 12 + int.from_bytes(data[start : start + 4])
+            if chunk == b"iCCP":
+                data = data[:start] + data[end:]
+                break
+            start = end
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
         raise GanfuseError("cannot be read (the file is damaged or cut short)")
@@ -217,7 +231,7 @@ def _read_tiff(file: io.BufferedReader) -> Picture:
         alpha = alpha and (pixels.dtype == np.uint8 or pixels[:, :, -1].max() == 65535)
         alpha = bool(alpha and pixels.dtype.kind == "u")
         if kind == "PALETTE" and page.colormap is not None and pixels.ndim == 2:
-            colours = page.colormap.T
+            colours: np.ndarray = page.colormap.T
             colours = colours >> 8 if colours.max() > 255 else colours
             pixels = colours.astype(np.uint8)[pixels.astype(np.uint16)]
         elif kind == "MINISWHITE" and pixels.dtype.kind in "bu":
@@ -253,9 +267,9 @@ def _channel_axis(shape: tuple[int, ...], axes: str) -> int | None:
         axis = named[0] if len(named) == 1 else None
     elif len(shape) == 3 and axes[0] in "QI":
         # Channels come first or last, and are plainly fewer than rows and columns.
-        ends = [end for end in (0, 2) if shape[end] <= MAX_CHANNELS]
-        if len(ends) == 2:
-            ends = [end for end in ends if 2 * shape[end] <= min(shape[1], shape[2 - end])]
+        ends = [end for end in (0, 2) if _few(shape[end], shape[1], shape[2 - end])]
+        if not ends and shape[0] == shape[1] != shape[2] <= MAX_CHANNELS:
+            ends = [2]  # A small square tile of many bands.
         axis = ends[0] if len(ends) == 1 else None
     if axis is None:
         names = "" if set(axes) & set("QI") else f" ({axes})"
@@ -266,6 +280,11 @@ def _channel_axis(shape: tuple[int, ...], axes: str) -> int | None:
     height, width = (n for i, n in enumerate(shape) if i != axis)
     _check_size(height, width, shape[axis])
     return axis
+
+
+def _few(channels: int, middle: int, far: int) -> bool:
+    margin = 2 * channels if far <= MAX_CHANNELS else channels + 1
+    return channels <= MAX_CHANNELS and margin <= min(middle, far)
 
 
 def _check_size(height: int, width: int, channels: int) -> None:

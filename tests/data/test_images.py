@@ -129,7 +129,13 @@ def test_bands_are_found_first_or_last(tmp_path):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((16, 16, 16), None), ((70, 80, 90), None), ((2, 5, 32, 32), None), ((5, 32, 32), "ZYX")],
+    [
+        ((16, 16, 16), None),
+        ((70, 80, 90), None),
+        ((100, 32, 32), None),
+        ((2, 5, 32, 32), None),
+        ((5, 32, 32), "ZYX"),
+    ],
 )
 def test_volumes_are_refused(tmp_path, shape, axes):
     volume = np.zeros(shape, np.uint16)
@@ -151,6 +157,14 @@ def test_a_cut_file_is_never_half_read(tmp_path, suffix, share):
 def test_the_content_decides_the_format(tmp_path):
     write_image(tmp_path / "a.png", photo(0))
     assert np.array_equal(read_image((tmp_path / "a.png").rename(tmp_path / "a.jpg")), photo(0))
+
+
+def test_odd_metadata_is_passed_over_quietly(tmp_path, capfd):
+    Image.fromarray(photo(0)).save(tmp_path / "a.png", icc_profile=b"x" * 200)
+    Image.new("L", (8, 4), 77).save(tmp_path / "a.jpg", exif=b"Exif\0\0not exif")
+    assert np.array_equal(read_image(tmp_path / "a.jpg"), np.full((4, 8, 1), 77))
+    assert np.array_equal(read_image(tmp_path / "a.png"), photo(0))
+    assert not capfd.readouterr().err
 
 
 def test_pickles_are_not_loaded(tmp_path):

@@ -154,6 +154,15 @@ def test_a_file_that_vanishes_is_named(tmp_path, loader):
         batches(streamed, Sampler(0, COUNT, 2), COUNT)
 
 
+def test_the_gpu_pipeline_can_be_defined(tmp_path):
+    skip_without("dali")
+    from nvidia.dali.data_node import DataNode
+
+    pipeline = source(side_by_side(tmp_path), "dali").pipeline(iter(()), 2, device_id=0)
+    outputs = pipeline._graph_out
+    assert [isinstance(node, DataNode) and node.device for node in outputs] == ["gpu", "gpu"]
+
+
 def test_what_does_not_fit_is_streamed(tmp_path, monkeypatch):
     data = side_by_side(tmp_path)
     assert not isinstance(source(data, "auto"), StreamedSource)

@@ -61,7 +61,7 @@ def resized(
     """An H×W×C array at `size`, if one is given. What was not uint8 may come back as float32."""
     if size is None or pixels.shape[:2] == size:
         return pixels
-    pixels = np.require(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32, "CW")
+    pixels = np.require(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32, ["C", "W"])
     # Views are made in numpy, where they cost least and keep the GIL from changing hands.
     image = torch.from_numpy(pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2))
     return resize(image, *size).numpy()[0].transpose(1, 2, 0)

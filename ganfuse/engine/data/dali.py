@@ -37,7 +37,7 @@ class DaliSource(StreamedSource):
         """The crop's corner, and the bytes of each file that DALI decodes."""
         self.fetch_others(job)
         paths = self.examples.pairs[job.pair].images
-        encoded = [read_bytes(paths[file]) for file in self.files]
+        encoded = [np.frombuffer(read_bytes(paths[file]), np.uint8) for file in self.files]
         return [np.array([job.top, job.left], np.int32), *encoded]
 
     def deliver(
@@ -68,7 +68,7 @@ class DaliSource(StreamedSource):
                     feed_ndarray(crops.as_tensor(), buffers[layer], cuda_stream=stream)
                 yield fed.popleft()
 
-    def pipeline(self, feed: Iterator[Any], batch_size: int, device_id: int | None) -> Any:
+    def pipeline(self, feed: Iterator[Any], batch_size: int, device_id: Any) -> Any:
         """The one definition, unbuilt. Only the decoder's device differs between CPU and GPU."""
         geometry, examples = self.geometry, self.examples
 
@@ -82,17 +82,20 @@ class DaliSource(StreamedSource):
                     decoded[file, grey] = fn.decoders.image(
                         encoded[self.files.index(file)],
                         device="cpu" if device_id is None else "mixed",
-                        output_type=types.GRAY if grey else types.RGB,
+                        output_type=types.DALIImageType.GRAY if grey else types.DALIImageType.RGB,
                         # Interpolated chroma, as libjpeg gives the other loaders.
                         jpeg_fancy_upsampling=True,
                     )
-                image = decoded[file, grey]
+                image: Any = decoded[file, grey]
                 if self.origins.count(file) == 2:
                     half = examples.pairing.columns(layer)
                     image = fn.slice(image, rel_start=[half / 2], rel_shape=[0.5], axes=[1])
                 if geometry.load is not None:
                     image = fn.resize(
-                        image, size=geometry.load, interp_type=types.INTERP_CUBIC, antialias=True
+                        image,
+                        size=geometry.load,
+                        interp_type=types.DALIInterpType.INTERP_CUBIC,
+                        antialias=True,
                     )
                 outputs.append(fn.slice(image, start=corner, shape=geometry.size, axes=[0, 1]))
             return tuple(outputs)

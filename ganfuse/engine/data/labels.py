@@ -43,7 +43,7 @@ def levels(pixels: np.ndarray, limit: int) -> Levels | None:
     seen, counts = np.unique(sample, return_counts=True)
     foreground = np.count_nonzero(packed != seen[counts.argmax()])
     regions = len(after) <= 0.6 * foreground
-    if len(values) > 8 and len(after):
+    if len(values) > 16 and len(after):
         steps = np.abs(np.searchsorted(values, before) - np.searchsorted(values, after))
         regions = regions and np.mean(steps == 1) < 0.9
     return Levels(tuple(int(value) for value in values), bool(regions))
@@ -85,7 +85,8 @@ def main_colours(images: Iterable[np.ndarray]) -> Palette:
     ranked = [value for value, _ in votes.most_common()]
     colours = np.array([unpack([value], channels)[0] for value in ranked]).reshape(-1, channels)
     weights = np.array([votes[value] for value in ranked])
-    least, palette = 1e-4 * weights.sum(), []
+    least = 1e-4 * weights.sum()
+    palette: list[tuple[int, ...]] = []
     while len(colours) and len(palette) <= MAX_LABELS:
         near = np.abs(colours - colours[0]).max(1) < 2 * APART
         if weights[near].sum() >= least:

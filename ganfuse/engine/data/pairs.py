@@ -132,7 +132,7 @@ class Pairing:
                     "This model was trained with its targets in their own folder. Name the "
                     f"targets of {data} with --target, or give --input-side for joined pairs."
                 )
-        extra = tuple(map(os.fspath, extra_input or known))
+        extra = tuple(os.fspath(folder) for folder in extra_input or known)
         task = None if target or input_side else card["task"]
         return cls(side, os.fspath(target) if target else None, extra, task)
 
@@ -234,7 +234,9 @@ def _in_arrays(data: Any, pairing: Pairing) -> Found:
         if len(columns) == 2 and pairing.task:
             raise GanfuseError("A task makes its own pairs. Pass one list of photos.")
         if len(columns[0]) != len(columns[-1]):
-            raise GanfuseError(f"There are {len(columns[0])} inputs but {len(columns[1])} targets.")
+            raise GanfuseError(
+                f"There are {len(columns[0])} inputs but {len(columns[-1])} targets."
+            )
         found.splits[SPLITS[key]] += [
             Pair(f"{key}/{number}", tuple(os.fspath(i) if is_folder(i) else i for i in images))
             for number, images in enumerate(zip(*columns, strict=True))

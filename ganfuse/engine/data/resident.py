@@ -32,7 +32,7 @@ class ResidentSource:
             layers = batches.prepare(examples, geometry, pair, decoded.pop(pair, None))
             for pixels, layer in zip(self.pixels, layers, strict=True):
                 place = pixels[self.starts[pair] : self.starts[pair + 1]]
-                flat = np.require(layer, requirements="CW").reshape(place.shape)
+                flat = np.require(layer, requirements=["C", "W"]).reshape(place.shape)
                 if place.is_cuda:
                     place.copy_(torch.from_numpy(flat))
                 else:

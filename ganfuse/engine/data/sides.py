@@ -70,14 +70,11 @@ class Side:
     def from_json(cls, stored: dict[str, Any]) -> "Side":
         """The inverse of `to_json`. Missing keys take their defaults."""
         try:
-            side = cls(
-                **stored
-                | {
-                    "palette": tuple(map(tuple, stored.get("palette", ()))),
-                    "traced_at": tuple(stored.get("traced_at") or ()) or None,
-                    "parts": tuple(map(cls.from_json, stored.get("parts", ()))),
-                }
-            )
+            fields = dict(stored)
+            fields["palette"] = tuple(map(tuple, stored.get("palette", ())))
+            fields["traced_at"] = tuple(stored.get("traced_at") or ()) or None
+            fields["parts"] = tuple(map(cls.from_json, stored.get("parts", ())))
+            side = cls(**fields)
             sound = (
                 np.dtype(side.dtype).kind in "uif"
                 and side.suffix in (".png", ".tif", ".npy")
@@ -224,7 +221,7 @@ class Side:
         have, want = count - alpha, self.channels - self.alpha
         if not {have, want} <= {1, 3} or (self.alpha and pixels.dtype.kind != "u"):
             raise GanfuseError(f"has {count} channels, where {self.channels} are needed")
-        if alpha and not self.alpha:
+        if alpha and not self.alpha and self.kind != "labels":
             pixels = _flatten(pixels)
         colour, opacity = pixels[:, :, :have], pixels[:, :, have:]
         if have < want:
@@ -235,7 +232,7 @@ class Side:
             grey = cv2.cvtColor(colour.astype(np.float32), cv2.COLOR_RGB2GRAY)
             colour = cast(grey[:, :, None], pixels.dtype.name)
         if not self.alpha:
-            return colour
+            return np.ascontiguousarray(colour)
         if not alpha:
             opacity = np.full_like(pixels[:, :, :1], np.iinfo(pixels.dtype).max)
         return np.concatenate([colour, opacity], axis=2)

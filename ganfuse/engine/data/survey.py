@@ -6,7 +6,7 @@ import logging
 import os
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
@@ -17,7 +17,7 @@ import numpy as np
 from ganfuse.cache import cache_dir
 from ganfuse.engine.data import labels, ranges
 from ganfuse.engine.data.pairs import Pair, Pairing
-from ganfuse.engine.data.threads import in_threads
+from ganfuse.engine.data.threads import in_threads, ranks_here
 from ganfuse.engine.images import Picture
 from ganfuse.errors import GanfuseError
 from ganfuse.files import atomic
@@ -62,6 +62,19 @@ class Survey:
 def survey(pairs: Sequence[Pair], pairing: Pairing, kinds: Sequence[str], keep: int = 0) -> Survey:
     """`kinds` has "auto", "image" or "labels" for each layer. `keep` is a budget in bytes."""
     cache = _cache_path(pairs[0], pairing, kinds)
+    with ExitStack() as stack:
+        if cache and ranks_here() > 1:
+            from filelock import FileLock
+
+            # The first rank to arrive decodes with every core, and the others read its cache.
+            with suppress(OSError, NotImplementedError):
+                stack.enter_context(FileLock(cache.with_suffix(".lock")))
+        return _survey(pairs, pairing, kinds, keep, cache)
+
+
+def _survey(
+    pairs: Sequence[Pair], pairing: Pairing, kinds: Sequence[str], keep: int, cache: Path | None
+) -> Survey:
     shared: dict[Any, Any] = {}
     known = _read_cache(cache, shared)
     stamps = [_stamp(pair) if cache else 0 for pair in pairs]
@@ -82,7 +95,7 @@ def survey(pairs: Sequence[Pair], pairing: Pairing, kinds: Sequence[str], keep: 
     result, reported = Survey(), monotonic()
     try:
         for done, (index, outcome) in enumerate(
-            zip(missing, in_threads(examine, missing), strict=True)
+            zip(missing, in_threads(examine, missing, alone=True), strict=True)
         ):
             if isinstance(outcome, str):
                 result.problems.append(outcome)

@@ -10,18 +10,23 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def workers() -> int:
-    """This process's share of the machine's cores."""
+def ranks_here() -> int:
+    """How many processes of this run share the machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def workers(alone: bool = False) -> int:
+    """This process's share of the machine's cores, or all of them if it works `alone`."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(16, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    return max(1, min(16, (cores or 1) // (1 if alone else ranks_here())))
 
 
 def in_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, alone: bool = False
 ) -> Generator[Result, None, None]:
     """Like `map`. Only `ahead` items, or four for each thread, are under way at once."""
-    ahead = max(ahead, 4 * workers())
-    pool = ThreadPoolExecutor(workers(), "ganfuse-data")
+    ahead = max(ahead, 4 * workers(alone))
+    pool = ThreadPoolExecutor(workers(alone), "ganfuse-data")
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -130,7 +130,7 @@ def open_dataset(
         geometry=geometry,
         plain=_plain(examples, geometry, training),
         fingerprint=_fingerprint(train, surveyed.checksums),
-        warnings=found.notes + _doubts(examples, geometry),
+        warnings=found.notes + found.problems["test"] + _doubts(examples, geometry),
         decoded={i: layers for i, layers in surveyed.decoded.items() if i < len(train)},
     )
 

@@ -53,7 +53,7 @@ def build_task(
 
     train, geometry = dataset.train, dataset.geometry
     inputs, outputs = net_channels(train.input, train.target, settings.task)
-    shape = {
+    shape: dict[str, Any] = {
         "type": "unet",
         "inputs": inputs,
         "outputs": outputs,
