@@ -88,8 +88,6 @@ class Loop:
     ranks: Ranks
     recorder: Recorder | None
     intervals: Intervals
-    # JSON for every checkpoint to carry.
-    notes: dict[str, Any]
     step: int
     # The steps since the last log line, and each loss's sum over them.
     unlogged: int
@@ -139,7 +137,7 @@ class Loop:
             overdue = time.time() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS
             save = last or finished or (chunk.end % every == 0 if every else overdue)
             if chunk.validate or save:
-                chunk.generator = self.stepper.generator()
+                chunk.generator = self.stepper.generator().float()
             if save:
                 self._saved_step, self._saved_at = chunk.end, time.time()
                 chunk.state, chunk.state_sum = _snapshot(self.stepper.state(), self.device)
@@ -203,7 +201,12 @@ class Loop:
         if chunk.validate:
             self.recorder.validate(chunk.end, chunk.generator)
         if chunk.state is not None:
-            notes = {"step": chunk.end, "unlogged": self.unlogged, "sums": self.sums, **self.notes}
+            notes: dict[str, Any] = {
+                "step": chunk.end,
+                "unlogged": self.unlogged,
+                "sums": self.sums,
+            }
+            notes["choices"] = self.stepper.choices
             self.recorder.save(Checkpoint(notes, chunk.state), chunk.generator)
 
 

@@ -158,14 +158,12 @@ class _Training:
     def _train(self, record: Record, saved: Checkpoint | None) -> TrainResult:
         request, task, batch = self.request, self.task, self.settings.batch_size
         notes = saved.notes if saved else {}
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
-        where = f"{self.ranks.count} ranks of {name}" if self.ranks.count > 1 else name
+        where = f"{self.ranks.count} ranks" if self.ranks.count > 1 else self.device
         log.info(
             "training %s (recipe %s) on %s: %d examples, batch %d, %d steps",
             *(request.kind, self.recipe, where, task.source.count, batch, self.total),
         )
-        choices = notes["choices"] if notes.get("device") == where else None
-        stepper = Stepper(task, self.settings, self.device, request.compile, choices)
+        stepper = Stepper(task, self.settings, self.device, request.compile, notes.get("choices"))
         if saved:
             stepper.load(saved.state)
             saved.state.clear()
@@ -181,7 +179,6 @@ class _Training:
                 ranks=self.ranks,
                 recorder=recorder,
                 intervals=Intervals.of(request, self.total, batch, task.steps_per_graph),
-                notes={"device": where, "choices": stepper.choices},
                 step=record.step,
                 unlogged=notes.get("unlogged", 0),
                 sums=notes.get("sums", [0.0] * len(task.loss_names)),
