@@ -42,13 +42,13 @@ def device():
 def time_on_device(benchmark, device):
     """Time `run(count)`, which queues `count` units of work, and record the time for one."""
 
-    def measure(run, count, rounds, **info):
+    def measure(run, count, rounds, warmup_rounds=1, **info):
         def finished():
             run(count)
             if device.type == "cuda":
                 torch.cuda.synchronize(device)
 
-        benchmark.pedantic(finished, rounds=rounds, warmup_rounds=1)
+        benchmark.pedantic(finished, rounds=rounds, warmup_rounds=warmup_rounds)
         benchmark.extra_info.update(info, count=count)
         if benchmark.stats:
             benchmark.extra_info["ms_each"] = 1000 * benchmark.stats.stats.median / count

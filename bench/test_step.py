@@ -18,6 +18,11 @@ NAMES = list(CASES) if GPU else ["batch1", "batch8", "batch16", "64px"]
 PRECISIONS = ["auto", "fp32"] if not GPU and has_bf16(torch.device("cpu")) else ["auto"]
 
 
+def takes_seconds(name):
+    """Such a step is repeated as little as can be: its parity check is its warm-up."""
+    return not GPU and CASES[name].batch > 1 and CASES[name].width >= 64
+
+
 @pytest.fixture(scope="module", params=NAMES)
 def name(request):
     """Module scope keeps a case's contenders together in time."""
@@ -26,7 +31,7 @@ def name(request):
 
 @pytest.fixture(scope="module")
 def expected(name, device):
-    return Setup(CASES[name], device).first_losses()
+    return Setup(CASES[name], device).first_losses(1 if takes_seconds(name) else 2)
 
 
 @pytest.fixture
@@ -39,9 +44,8 @@ def measure(name, expected, benchmark, time_on_device):
     def check_and_time(run, same_masks=False):
         check_losses(torch.stack([run(1).clone() for _ in expected]), expected, same_masks)
         benchmark.group = f"step {name}"
-        case = CASES[name]
-        rounds = 7 if GPU or case.batch == 1 or case.width < 64 else 3
-        time_on_device(run, 50 if GPU else 1, rounds, batch=case.batch)
+        rounds, warmup_rounds = (3, 0) if takes_seconds(name) else (9, 1)
+        time_on_device(run, 50 if GPU else 1, rounds, warmup_rounds, batch=CASES[name].batch)
 
     return check_and_time
 
