@@ -32,7 +32,7 @@ install: $(VENV)/.full-$(RUNTIME) ## Set up with the test extras, and the GPU on
 
 # One thread for each worker: the tests' nets are too small to use more.
 test: $(VENV)/.test-$(RUNTIME) ## Set up, and run the tests; ARGS goes to pytest
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --timeout 600 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile --timeout 600 $(ARGS)
 
 lint: $(VENV)/.test-$(RUNTIME) ## Check format, lint and types
 	$(BIN)/ruff format --check .

@@ -12,7 +12,7 @@ from ganfuse.engine.run.request import TrainResult
 
 SIZE = 64
 COUNTS = {"train": 256, "val": 8}
-STEPS = 1000
+STEPS = 800
 SKY, GRASS, WALL, ROOF, WINDOW, TRUNK, LEAVES, SUN = range(8)
 # Nothing like the pictures' colours, so that a model cannot pass by copying its input.
 LABEL_COLOURS = np.array(

@@ -79,3 +79,10 @@ def test_every_public_name_is_typed_and_documented():
     assert typed == set(ganfuse.__all__)
     page = (ROOT / "docs" / "api.md").read_text()
     assert [n for n in typed if not getattr(ganfuse, n).__doc__ or f"`{n}" not in page] == []
+
+
+def test_the_api_pages_example_runs(tmp_path, monkeypatch, capsys):
+    example = (ROOT / "docs" / "api.md").read_text().split("```python")[1].split("```")[0]
+    monkeypatch.chdir(tmp_path)
+    exec(example, {})
+    assert "(20, 32, 32, 3) uint8" in capsys.readouterr().out
