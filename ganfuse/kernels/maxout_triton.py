@@ -52,28 +52,28 @@ class Tile(NamedTuple):
 
 
 # At batch 100 a product is bound by latency, so small tiles and deep turns win.
-_THIN = Tile(16, 32, 256), Tile(32, 32, 128), Tile(32, 64, 128), Tile(64, 32, 128)
+_THIN = Tile(32, 32, 128), Tile(16, 32, 256), Tile(32, 64, 128), Tile(64, 32, 128)
 _WIDE = Tile(64, 64, 64), Tile(128, 128, 64, 8)
-_UPDATING = Tile(16, 64, 128), Tile(32, 64, 128), Tile(64, 64, 64, 8)
+_UPDATING = Tile(32, 64, 64), Tile(32, 32, 128), Tile(64, 32, 128), Tile(64, 64, 64, 8)
 
 
 @triton.jit
 def _kept(
-    keys: tl.tensor, stream: tl.tensor, row: tl.tensor, column: tl.tensor,
+    keys: tl.tensor, first_stream: tl.tensor, row: tl.tensor, column: tl.tensor,
     KEYS: tl.constexpr, BELOW: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """`maxout_layer.kept`."""
-    own = (stream + row // KEYS * _STREAMS).to(tl.int64)
+    own = (first_stream + row // KEYS * _STREAMS).to(tl.int64)
     x = (tl.load(keys + row % KEYS) + own * _STREAM_STEP).to(tl.int32)[:, None]
     x += (column.to(tl.int64) * _COLUMN_STEP).to(tl.int32)[None, :]
     x = (x ^ (x >> 16)) * _FIRST_MIX
     return (x ^ (x >> 15)) * _SECOND_MIX >= BELOW
 
 
-@triton.jit(do_not_specialize=["stream"])
+@triton.jit(do_not_specialize=["first_stream"])
 def _stage(
     first: tl.tensor, first_pitch: tl.tensor, second: tl.tensor, second_pitch: tl.tensor,
-    out: tl.tensor, out_pitch: tl.tensor, keys: tl.tensor, stream: tl.tensor,
+    out: tl.tensor, out_pitch: tl.tensor, keys: tl.tensor, first_stream: tl.tensor,
     EACH: tl.constexpr, WIDTH: tl.constexpr, INDICES: tl.constexpr,
     KEYS: tl.constexpr, BELOW: tl.constexpr, GAIN: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, OVERLAP: tl.constexpr,
@@ -92,15 +92,15 @@ def _stage(
         x += tl.load(second + place[:, None] * second_pitch + column, inside & (batch == 1), 0.0)
     row = batch * EACH + place
     if keys is not None:
-        x = tl.where(_kept(keys, stream, row, column, KEYS, BELOW), x * GAIN, 0.0)
+        x = tl.where(_kept(keys, first_stream, row, column, KEYS, BELOW), x * GAIN, 0.0)
     tl.store(out + row[:, None] * out_pitch + column, x, inside)
 
 
-@triton.jit(do_not_specialize=["stream"])
+@triton.jit(do_not_specialize=["first_stream"])
 def _forward(
     x: tl.tensor, x_pitch: tl.tensor, weight: tl.tensor, bias: tl.tensor,
     out: tl.tensor, out_pitch: tl.tensor, saved: tl.tensor, saved_pitch: tl.tensor,
-    keys: tl.tensor, stream: tl.tensor,
+    keys: tl.tensor, first_stream: tl.tensor,
     KEYS: tl.constexpr, BELOW: tl.constexpr, GAIN: tl.constexpr,
     ROWS: tl.constexpr, INPUTS: tl.constexpr, UNITS: tl.constexpr, PIECES: tl.constexpr,
     ACTIVATION: tl.constexpr, AT_ONCE: tl.constexpr,
@@ -154,7 +154,7 @@ def _forward(
             note = tl.where(y > 0, 1, 2)
             y = activate(y, _LEAK, False)
         if keys is not None:
-            kept = _kept(keys, stream, row, unit, KEYS, BELOW)
+            kept = _kept(keys, first_stream, row, unit, KEYS, BELOW)
             y = tl.where(kept, y * GAIN, 0.0)
             note = tl.where(kept, note, 0)
         tl.store(notes, note, inside)
@@ -177,10 +177,11 @@ def _of_piece(
     return z
 
 
-@triton.jit(do_not_specialize=["stream"])
+@triton.jit(do_not_specialize=["first_stream"])
 def _data_gradient(
     grad: tl.tensor, grad_pitch: tl.tensor, saved: tl.tensor, saved_pitch: tl.tensor,
-    weight: tl.tensor, out: tl.tensor, out_pitch: tl.tensor, keys: tl.tensor, stream: tl.tensor,
+    weight: tl.tensor, out: tl.tensor, out_pitch: tl.tensor, keys: tl.tensor,
+    first_stream: tl.tensor,
     KEYS: tl.constexpr, BELOW: tl.constexpr, GAIN: tl.constexpr, OWN_GAIN: tl.constexpr,
     ROWS: tl.constexpr, INPUTS: tl.constexpr, UNITS: tl.constexpr, PIECES: tl.constexpr,
     ACTIVATION: tl.constexpr,
@@ -206,7 +207,7 @@ def _data_gradient(
         total = tl.dot(z.to(b.dtype), b, total)
     total *= OWN_GAIN
     if keys is not None:
-        total = tl.where(_kept(keys, stream, row, k, KEYS, BELOW), total * GAIN, 0.0)
+        total = tl.where(_kept(keys, first_stream, row, k, KEYS, BELOW), total * GAIN, 0.0)
     tl.store(out + row[:, None] * out_pitch + k, total, (row < ROWS)[:, None] & (k < INPUTS))
 
 
@@ -221,46 +222,45 @@ def _weight_gradient(
     ACTIVATION: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Without `hyper`, `weight` and `bias` take the gradients."""
+    """Without `hyper`, `weight` and `bias` take the gradients. Program column 0 does the bias."""
     wait_for_inputs(OVERLAP)
     TILES: tl.constexpr = (UNITS + BM - 1) // BM
     piece = tl.program_id(1) // TILES
     unit = tl.program_id(1) % TILES * BM + tl.arange(0, BM)
-    k = tl.program_id(0) * BN + tl.arange(0, BN)
-    total = tl.zeros((BM, BN), tl.float32)
-    # A product with ones sums the rows for the bias, at no cost in registers or barriers.
-    sums = tl.zeros((BM, 16), tl.float32)
-    for start in range(0, ROWS, BK):
-        row = start + tl.arange(0, BK)
-        z = _of_piece(
-            grad + row * grad_pitch + unit[:, None],
-            saved + row * saved_pitch + unit[:, None],
-            (row < ROWS) & (unit < UNITS)[:, None],
-            PIECES - piece,
-            ACTIVATION,
-        )
-        b = tl.load(x + row[:, None] * x_pitch + k, (row < ROWS)[:, None] & (k < INPUTS), 0.0)
-        z = z.to(b.dtype)
-        total = tl.dot(z, b, total)
-        sums = tl.dot(z, tl.full((BK, 16), 1.0, b.dtype), sums)
     weight_row = piece * UNITS + unit
-    at = weight_row[:, None] * INPUTS + k
-    inside = (unit < UNITS)[:, None] & (k < INPUTS)
-    if hyper is None:
-        tl.store(weight + at, total * OWN_GAIN, inside)
-    else:
-        apply_gradient(total * OWN_GAIN, at, inside, weight, first, second, average, low, hyper)
+    grads, notes, real = grad + unit[:, None], saved + unit[:, None], (unit < UNITS)[:, None]
     if tl.program_id(0) == 0:
-        # Several threads would share each of a short vector's elements, and race to update it.
-        place = weight_row[:, None] + tl.arange(0, 16)
-        own = (unit < UNITS)[:, None] & (tl.arange(0, 16) == 0)
+        sums = tl.zeros((BM,), tl.float32)
+        for start in range(0, ROWS, BK):
+            row = start + tl.arange(0, BK)
+            z = _of_piece(
+                grads + row * grad_pitch, notes + row * saved_pitch, real & (row < ROWS),
+                PIECES - piece, ACTIVATION,
+            )  # fmt: skip
+            sums += tl.sum(z.to(tl.float32), 1)
         if hyper is None:
-            tl.store(bias + place, sums * OWN_GAIN, own)
+            tl.store(bias + weight_row, sums * OWN_GAIN, unit < UNITS)
         else:
             apply_gradient(
-                sums * OWN_GAIN, place, own,
+                sums * OWN_GAIN, weight_row, unit < UNITS,
                 bias, bias_first, bias_second, bias_average, bias_low, hyper,
             )  # fmt: skip
+    else:
+        k = (tl.program_id(0) - 1) * BN + tl.arange(0, BN)
+        total = tl.zeros((BM, BN), tl.float32)
+        for start in range(0, ROWS, BK):
+            row = start + tl.arange(0, BK)
+            z = _of_piece(
+                grads + row * grad_pitch, notes + row * saved_pitch, real & (row < ROWS),
+                PIECES - piece, ACTIVATION,
+            )  # fmt: skip
+            b = tl.load(x + row[:, None] * x_pitch + k, (row < ROWS)[:, None] & (k < INPUTS), 0.0)
+            total = tl.dot(z.to(b.dtype), b, total)
+        at, inside = weight_row[:, None] * INPUTS + k, real & (k < INPUTS)
+        if hyper is None:
+            tl.store(weight + at, total * OWN_GAIN, inside)
+        else:
+            apply_gradient(total * OWN_GAIN, at, inside, weight, first, second, average, low, hyper)
 
 
 def candidates(name: str, spec: MaxoutSpec, rows: int) -> dict[str, Candidate]:
@@ -273,7 +273,7 @@ def candidates(name: str, spec: MaxoutSpec, rows: int) -> dict[str, Candidate]:
     }[name]
     offered = _UPDATING if run is weight_gradient else _THIN if rows <= 256 else _THIN[2:] + _WIDE
     tiles = dict.fromkeys(tile.within(*sides) for tile in offered)
-    return {f"triton {'x'.join(map(str, tile[:3]))}": partial(run, tile) for tile in tiles}
+    return {"triton {}x{}x{} w{}".format(*tile): partial(run, tile) for tile in tiles}
 
 
 def stage(batches: Sequence[Tensor], masks: Masks, out: Tensor) -> None:
@@ -362,11 +362,11 @@ def weight_gradient(
         found = empty((1, outputs, spec.inputs)), empty((1, outputs))
         targets = (found[0], *[None] * 4, found[1], *[None] * 5)
     options = tile.options(tile.rows * (grad.itemsize + saved.itemsize) + tile.columns * x.itemsize)
-    # The loop is a turn or two, and buffers for more would keep other programs off the processor.
-    options["num_stages"] = min(options["num_stages"], cdiv(len(x), 2 * tile.depth))
+    # The loop is a few turns, and buffers for more would keep other programs off the processor.
+    options["num_stages"] = min(options["num_stages"], 3, cdiv(len(x), tile.depth))
     launch(
         _weight_gradient,
-        (cdiv(spec.inputs, tile.columns), spec.pieces * cdiv(spec.units, tile.rows)),
+        (1 + cdiv(spec.inputs, tile.columns), spec.pieces * cdiv(spec.units, tile.rows)),
         *_pitched(grad, saved, x),
         *targets,
         OWN_GAIN=1 / (1 - spec.dropout),
@@ -393,6 +393,6 @@ def _shape(spec: MaxoutSpec, rows: int) -> dict[str, Any]:
 def _dropping(masks: Masks) -> dict[str, Any]:
     keys, stream, rate = masks
     if keys is None or not rate:
-        return {"keys": None, "stream": 0, "KEYS": 1, "BELOW": 0, "GAIN": 1.0}
+        return {"keys": None, "first_stream": 0, "KEYS": 1, "BELOW": 0, "GAIN": 1.0}
     constants = {"KEYS": len(keys), "BELOW": drop_below(rate), "GAIN": 1 / (1 - rate)}
-    return {"keys": keys.contiguous(), "stream": stream, **constants}
+    return {"keys": keys.contiguous(), "first_stream": stream, **constants}

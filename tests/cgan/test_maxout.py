@@ -94,7 +94,7 @@ def test_an_input_passed_on_as_it_is(dtype):
     check(fork, [(quarters(10, 13), torch.randint(4, (10,)))], dtype)
 
 
-@pytest.mark.parametrize("force", ["^triton$|triton (16|64)", "^triton$|triton (128|64x64)"])
+@pytest.mark.parametrize("force", ["^triton$|triton (16|64)", "^triton$|triton (128|64x64x64 w8)"])
 def test_products_longer_than_a_tile(force):
     fork = Fork([MaxoutSpec(270, 130, 2, dropout=0.5)], [])
     check(fork, [(quarters(260 if "128" in force else 70, 270),)], torch.float16, force)

@@ -1,0 +1,72 @@
+"""The engine and both baselines set up for a class-conditional recipe, on MNIST-sized data."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench import cgan_plain
+from ganfuse.engine.cgan.data import Classes, load
+from ganfuse.engine.cgan.recipes import RECIPES
+from ganfuse.engine.cgan.task import build_task
+from ganfuse.engine.sampling import Sampler
+from ganfuse.engine.step import Stepper
+from ganfuse.engine.task import Task
+
+RECIPE_NAMES = ("paper", "maxout", "embedding", "conv")
+
+
+@cache
+def images(count: int) -> Classes:
+    """Noise, in which each class is bright in a band of its own."""
+    random = np.random.default_rng(0)
+    labels = np.arange(count) % cgan_plain.CLASSES
+    band = np.arange(cgan_plain.SIDE)[:, None] // 3 == labels[:, None, None]
+    pixels = random.integers(128, size=(count, *[cgan_plain.SIDE] * 2), dtype=np.uint8)
+    return load((pixels + band * np.uint8(127), labels))
+
+
+class Setup:
+    """All contenders start from the same weights. `settings` override the recipe's."""
+
+    def __init__(
+        self, recipe: str, device: torch.device | str, count: int = 25_000, **settings: Any
+    ) -> None:
+        self.settings = replace(RECIPES[recipe](), **settings)
+        self.device, self.data = torch.device(device), images(count)
+
+    def task(self) -> Task:
+        torch.manual_seed(self.settings.seed)
+        return build_task(self.data, self.settings, self.device)
+
+    def engine(self, **options: Any) -> Stepper:
+        stepper = Stepper(self.task(), self.settings, self.device, **options)
+        stepper.start()
+        return stepper
+
+    def eager(self, dtype: torch.dtype = torch.float32) -> cgan_plain.Eager:
+        return cgan_plain.Eager(*self._arguments(dtype))
+
+    def tuned(self, **options: Any) -> cgan_plain.Tuned:
+        return cgan_plain.Tuned(*self._arguments(torch.float32), **options)
+
+    def first_losses(self, steps: int) -> Tensor:
+        """steps × losses, by torch's own operators in float64 under the engine's noise and masks."""
+        stepper = Stepper(
+            self.task(), replace(self.settings, precision="fp64"), self.device, compile=False
+        )
+        return torch.stack([stepper.run(step, 1) for step in range(steps)]).float().cpu()
+
+    def _arguments(self, dtype: torch.dtype) -> tuple[Any, ...]:
+        task, nets = self.task(), cgan_plain.nets(self.settings)
+        for source, target in zip((task.generator, task.discriminator), nets, strict=True):
+            assert source is not None
+            for given, own in zip(source.parameters(), target.parameters(), strict=True):
+                own.data.copy_(given.data.reshape(own.shape))
+        sampler = Sampler(self.settings.seed, task.source.count, self.settings.batch_size)
+        arrays = (*self.data.train, sampler.draw(0, 200)[0])
+        data = tuple(torch.from_numpy(array).to(self.device) for array in arrays)
+        return *(net.to(self.device, dtype) for net in nets), self.settings, data
