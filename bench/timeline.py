@@ -15,7 +15,7 @@ from ganfuse.engine.step import Stepper
 
 
 def timeline(stepper: Stepper) -> list[str]:
-    """Times are in microseconds. A kernel that starts early includes its wait for the one before."""
+    """In microseconds. A kernel that starts early includes its wait for the one before."""
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         stepper.run(0, 4)
         torch.cuda.synchronize()

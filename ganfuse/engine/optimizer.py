@@ -63,7 +63,7 @@ class Optimizer:
         # Off while a rank warms up alone.
         self.reduces = dist.is_initialized()
         self._scales = runtime.dtype == torch.float16
-        self._share = master.new_tensor(share)
+        self._share = share
         self.loss_scale = master.new_tensor(_FIRST_LOSS_SCALE, dtype=torch.float32)
         self.clean_steps = master.new_zeros((), dtype=torch.int32)
         self._gradients = torch.zeros_like(master) if gathers(runtime.dtype) else None
@@ -79,11 +79,10 @@ class Optimizer:
         self._received.clear()
         self._sent.clear()
         slots = self.weights.slots
-        seed = self._share * self.loss_scale if self._scales else self._share
+        loss = loss * self.loss_scale if self._scales else loss
+        loss = loss * self._share if self._share < 1 else loss
         # Fused operators hand their gradients to the slots; autograd returns those of the rest.
-        found = torch.autograd.grad(
-            loss, [slot.parameter for slot in slots], seed.to(loss.dtype), allow_unused=True
-        )
+        found = torch.autograd.grad(loss, [slot.parameter for slot in slots], allow_unused=True)
         for slot, gradient in zip(slots, found, strict=True):
             if gradient is not None:
                 with self.runtime.aside(gradient):

@@ -100,12 +100,12 @@ def _forward_candidates(
         name: partial(then, product, norm_torch.forward) for name, product in library.items()
     }
     if _fits_triton(runtime, conv.fine, conv.coarse):
-        from ganfuse.kernels import conv_triton, norm_triton
+        from ganfuse.kernels import norm_triton, products
 
         for name, finish in norm_triton.candidates(form).items():
             found[f"cudnn, {name}"] = partial(then, library[REFERENCE], finish)
         if _has_triton_product(runtime, conv):
-            found |= conv_triton.forward_candidates(conv, which, form)
+            found |= products.forward_candidates(conv, which, form)
     return found
 
 
@@ -120,9 +120,9 @@ def _tail_candidates(runtime: Runtime, form: Form) -> dict[str, Candidate]:
 def _data_candidates(runtime: Runtime, conv: Conv, which: Pass) -> dict[str, Candidate]:
     found = {name: _one_part(run) for name, run in _library(runtime, conv, which).items()}
     if _has_triton_product(runtime, conv):
-        from ganfuse.kernels import conv_triton
+        from ganfuse.kernels import products
 
-        found |= conv_triton.data_candidates(conv, which)
+        found |= products.data_candidates(conv, which)
     return found
 
 

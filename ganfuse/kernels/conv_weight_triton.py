@@ -2,6 +2,8 @@
 
 fine, coarse  N×H×W×C and N×P×Q×K, contiguous; fp16 or bf16 (fp32 under the interpreter)
 A row of the product is a filter, a column is a live tap's channel, and the sum runs over pixels.
+The fine map is read once for each tap. At stride 1 the maps can swap roles under a mirrored kernel,
+so that the narrower one is.
 
 Given the optimiser's state, and unsplit, the epilogue is the update: the gradient never reaches
 memory, and taps that only meet padding are not touched. Otherwise it writes float32 parts.
@@ -9,6 +11,7 @@ memory, and taps that only meet padding are not touched. Otherwise it writes flo
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 import triton
@@ -19,6 +22,14 @@ from ganfuse.kernels.choice import Candidate
 from ganfuse.kernels.common_triton import wait_for_inputs
 from ganfuse.kernels.geometry import Conv
 from ganfuse.kernels.launch import cdiv, launch, pitch
+from ganfuse.kernels.patches import (
+    Patch,
+    describe_map,
+    describe_matrix,
+    load_patch,
+    patch_corner,
+    run_of,
+)
 from ganfuse.kernels.tiles import Tile, tiles_for
 from ganfuse.kernels.update import State
 from ganfuse.kernels.update_triton import apply_gradient
@@ -41,10 +52,12 @@ def _correlate(
     fine: tl.tensor, coarse: tl.tensor, parts: tl.tensor,
     master: tl.tensor, first: tl.tensor, second: tl.tensor, average: tl.tensor, low: tl.tensor,
     hyper: tl.tensor,
-    pixels: tl.tensor, fine_h: tl.tensor, fine_w: tl.tensor, coarse_h: tl.tensor, coarse_w: tl.tensor,
+    pixels: tl.tensor, fine_h: tl.tensor, fine_w: tl.tensor,
+    coarse_h: tl.tensor, coarse_w: tl.tensor,
     taps_h: tl.tensor, taps_w: tl.tensor, first_h: tl.tensor, first_w: tl.tensor,
     channels: tl.tensor, filters: tl.tensor,
-    KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, WHOLE: tl.constexpr,
+    KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr,
+    WHOLE: tl.constexpr, SWAPPED: tl.constexpr, PATCH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     across = tl.cdiv(taps_h * taps_w * channels, COLUMNS)
@@ -57,24 +70,42 @@ def _correlate(
         channel = (start + tl.arange(0, COLUMNS)[None, :]) % channels
     live_column = tap < taps_h * taps_w
     r, t = first_h + tap // taps_w, first_w + tap % taps_w
-    row = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
-    share = tl.cdiv(tl.cdiv(pixels, DEPTH), tl.num_programs(1))
+    first_row = tl.program_id(0) // across * ROWS
+    row = first_row + tl.arange(0, ROWS)
+    steps = tl.cdiv(pixels, DEPTH)
+    share = tl.cdiv(steps, tl.num_programs(1))
     begin = tl.program_id(1) * share
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     wait_for_inputs(OVERLAP)
-    for step in range(begin, tl.minimum(begin + share, tl.cdiv(pixels, DEPTH))):
-        pixel = step * DEPTH + tl.arange(0, DEPTH)[:, None]
-        live = pixel < pixels
-        a = tl.load(coarse + (pixel * filters + row[None, :]), live & (row < filters)[None, :], 0.0)
-        line = (pixel.to(tl.uint32) // coarse_w.to(tl.uint32)).to(tl.int32)
-        image = (line.to(tl.uint32) // coarse_h.to(tl.uint32)).to(tl.int32)
-        y = (line - image * coarse_h) * STRIDE + (r - PADDING)
-        x = (pixel - line * coarse_w) * STRIDE + (t - PADDING)
-        inside = (y.to(tl.uint32) < fine_h.to(tl.uint32)) & (x.to(tl.uint32) < fine_w.to(tl.uint32))
-        at = ((image * fine_h + y) * fine_w + x) * channels + channel
-        total = tl.dot(tl.trans(a), tl.load(fine + at, live & live_column & inside, 0.0), total)
+    for step in range(begin, tl.minimum(begin + share, steps)):
+        if PATCH is None:
+            pixel = step * DEPTH + tl.arange(0, DEPTH)[:, None]
+            live = pixel < pixels
+            wanted = live & (row < filters)[None, :]
+            a = tl.load(coarse + (pixel * filters + row[None, :]), wanted, 0.0)
+            line = (pixel.to(tl.uint32) // coarse_w.to(tl.uint32)).to(tl.int32)
+            image = (line.to(tl.uint32) // coarse_h.to(tl.uint32)).to(tl.int32)
+            y = (line - image * coarse_h) * STRIDE + (r - PADDING)
+            x = (pixel - line * coarse_w) * STRIDE + (t - PADDING)
+            inside = y.to(tl.uint32) < fine_h.to(tl.uint32)
+            inside &= x.to(tl.uint32) < fine_w.to(tl.uint32)
+            at = ((image * fine_h + y) * fine_w + x) * channels + channel
+            b = tl.load(fine + at, live & live_column & inside, 0.0)
+        else:
+            image, top, left = patch_corner(step, coarse_h, coarse_w, PATCH)
+            a = coarse.load([step * DEPTH, first_row])
+            b = load_patch(
+                fine, image, top * STRIDE + r - PADDING, left * STRIDE + t - PADDING,
+                start - tap * channels, channels, STRIDE, DEPTH, COLUMNS,
+            )  # fmt: skip
+        total = tl.dot(a.T, b, total)
 
-    place = ((row[:, None] * KERNEL + r) * KERNEL + t) * channels + channel
+    if SWAPPED:
+        place = ((channel * KERNEL + KERNEL - 1 - r) * KERNEL + KERNEL - 1 - t) * filters + row[
+            :, None
+        ]
+    else:
+        place = ((row[:, None] * KERNEL + r) * KERNEL + t) * channels + channel
     mask = (row < filters)[:, None] & live_column
     if parts is None:
         apply_gradient(total, place, mask, master, first, second, average, low, hyper)
@@ -86,34 +117,60 @@ def _correlate(
 
 def candidates(conv: Conv) -> dict[str, Candidate]:
     """Each takes both maps and the state, and gives parts, or None if it has updated the state."""
+    views = {"": conv}
+    if conv.stride == 1 and conv.kernel > conv.padding + 1:
+        reverse = conv.kernel - 1 - conv.padding
+        views["swapped "] = Conv(*conv.coarse, conv.channels, conv.kernel, 1, reverse)
+    found: dict[str, Candidate] = {}
+    for name, view in views.items():
+        copyable = view.stride <= 2 and view.height % view.stride == view.width % view.stride == 0
+        for tile in _tiles(view):
+            patch = run_of(tile.depth, *view.coarse[:3])
+            if patch and copyable and view.channels % tile.columns == view.filters % tile.rows == 0:
+                found[f"triton {name}tma {tile}"] = partial(_run, view, tile, patch, bool(name))
+            if not name or 4 * view.channels <= view.filters:
+                found[f"triton {name}{tile}"] = partial(_run, view, tile, None, bool(name))
+    return found
+
+
+def _tiles(conv: Conv) -> list[Tile]:
     pixels = math.prod(conv.coarse[:3])
     columns = math.prod(map(len, conv.live_taps)) * conv.channels
-    tiles = tiles_for(conv.filters, columns, pixels)
-    if pixels <= 1024:
-        tiles = [tile for tile in tiles if pixels > 64 and _can_update(tile)] + list(_FOR_UPDATES)
-    return {f"triton {tile}": partial(_run, conv, tile) for tile in tiles}
-
-
-def _can_update(tile: Tile) -> bool:
-    return tile.split == 1 and tile.rows * tile.columns <= 32 * tile.warps * _MOST_UPDATES_A_THREAD
+    if pixels <= 256 and conv.filters * columns >= 2**18:
+        return list(_FOR_UPDATES)
+    return tiles_for(conv.filters, columns, pixels) + list(_FOR_UPDATES) * (pixels <= 1024)
 
 
 def _run(
-    conv: Conv, tile: Tile, fine: Tensor, coarse: Tensor, state: State | None
+    conv: Conv,
+    tile: Tile,
+    patch: Patch | None,
+    swapped: bool,
+    fine: Tensor,
+    coarse: Tensor,
+    state: State | None,
 ) -> Tensor | None:
+    shape = conv.weights
+    if swapped:
+        fine, coarse, shape = coarse, fine, shape[::-1]
     rows, columns = conv.live_taps
-    taps = len(rows) * len(columns)
-    if state is not None and _can_update(tile):
-        parts, updated = None, state[:6]
-    else:
+    taps, pixels = len(rows) * len(columns), math.prod(conv.coarse[:3])
+    parts, updated = None, (None,) * 6 if state is None else state[:6]
+    if state is None or tile.split > 1 or tile.held > _MOST_UPDATES_A_THREAD:
         new = fine.new_empty if taps == conv.kernel**2 else fine.new_zeros
-        parts, updated = new(tile.split, *conv.weights, dtype=torch.float32), (None,) * 6
+        parts, updated = new(tile.split, *shape, dtype=torch.float32), (None,) * 6
+    maps: tuple[Any, Any] = (fine, coarse)
+    if patch:
+        described = describe_map(fine, conv.stride, patch, tile.columns)
+        maps = (described, describe_matrix(coarse.flatten(0, 2), tile.depth, tile.rows))
     programs = cdiv(conv.filters, tile.rows) * cdiv(taps * conv.channels, tile.columns)
     launch(
-        _correlate, (programs, tile.split), fine, coarse, parts, *updated,
-        math.prod(conv.coarse[:3]), *conv.fine[1:3], *conv.coarse[1:3],
-        len(rows), len(columns), rows.start, columns.start, pitch(conv.channels), pitch(conv.filters),
+        _correlate, (programs, tile.split), *maps, parts, *updated,
+        pixels, *conv.fine[1:3], *conv.coarse[1:3],
+        len(rows), len(columns), rows.start, columns.start,
+        pitch(conv.channels), pitch(conv.filters),
         KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding,
-        WHOLE=conv.channels % tile.columns == 0, **tile.options,
+        WHOLE=conv.channels % tile.columns == 0, SWAPPED=swapped, PATCH=patch and tuple(patch),
+        **tile.options,
     )  # fmt: skip
     return parts

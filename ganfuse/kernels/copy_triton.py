@@ -15,8 +15,8 @@ _BLOCK = 1024
 
 @triton.jit(do_not_specialize=["window_pitch", "height", "width"])
 def _crop(
-    pixels: tl.tensor, windows: tl.tensor, window_pitch: tl.tensor, scale: tl.tensor, shift: tl.tensor,
-    out: tl.tensor, height: tl.tensor, width: tl.tensor,
+    pixels: tl.tensor, windows: tl.tensor, window_pitch: tl.tensor,
+    scale: tl.tensor, shift: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor,
     CHANNELS: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     size = height * width * CHANNELS

@@ -114,7 +114,8 @@ def dropout_factor(
 
 @triton.jit
 def _merged(
-    moments: tl.tensor, tiles: tl.tensor, channel: tl.tensor, channels: tl.tensor, TILES: tl.constexpr
+    moments: tl.tensor, tiles: tl.tensor, channel: tl.tensor, channels: tl.tensor,
+    TILES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """The mean and variance of one group, from its tiles × 3 × channels table."""
     count = tl.zeros((TILES, channel.shape[0]), tl.float32)
@@ -137,7 +138,8 @@ def _merged(
 
 @triton.jit
 def _store_statistics(
-    statistics: tl.tensor, mask: tl.tensor, mean: tl.tensor, variance: tl.tensor, channels: tl.tensor
+    statistics: tl.tensor, mask: tl.tensor, mean: tl.tensor, variance: tl.tensor,
+    channels: tl.tensor,
 ) -> None:  # fmt: skip
     tl.store(statistics, mean, mask)
     tl.store(statistics + channels, variance, mask)

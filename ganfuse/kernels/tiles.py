@@ -6,7 +6,7 @@ from ganfuse.kernels.launch import capability, cdiv, limits, power_of_two
 
 
 class Tile(NamedTuple):
-    """A program computes `rows` × `columns` results, `depth` terms at a time, over 1/`split` of the sum."""
+    """A program's `rows` × `columns` results, over 1/`split` of the sum, `depth` terms a turn."""
 
     rows: int
     columns: int
@@ -14,6 +14,11 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     split: int = 1
+
+    @property
+    def held(self) -> int:
+        """The results that each thread keeps in registers."""
+        return self.rows * self.columns // (32 * self.warps)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -26,9 +31,14 @@ class Tile(NamedTuple):
         return f"{self.rows}x{self.columns}x{self.depth} w{self.warps}s{self.stages}{split}"
 
 
-# From the largest down. The first three need the registers that Hopper's asynchronous matrix
+# From the largest down. These four need the registers that Hopper's asynchronous matrix
 # instructions save, which read their operands straight from shared memory.
-_HOPPER = (Tile(128, 256, 64, 8, 4), Tile(256, 128, 64, 8, 4), Tile(128, 128, 64, 4, 3))
+_HOPPER = (
+    Tile(128, 256, 64, 8, 4),
+    Tile(256, 128, 64, 8, 4),
+    Tile(128, 128, 64, 4, 3),
+    Tile(256, 64, 64, 4, 4),
+)
 _EVERYWHERE = (
     Tile(128, 128, 64, 8, 3),
     Tile(128, 64, 64, 4, 3),

@@ -38,11 +38,11 @@ def aim_at(sm):
 def work(everything):
     """Calls that each launch a kernel or a few, with a label."""
     from ganfuse.kernels import (
-        conv_triton,
         conv_weight_triton,
         copy_triton,
         norm_backward_triton,
         norm_triton,
+        products,
         update_triton,
     )
     from ganfuse.kernels.geometry import Conv
@@ -58,7 +58,10 @@ def work(everything):
 
     def fresh(candidates, *family):
         for name, run in candidates.items():
-            key = (family if everything else family[0], *re.findall(r"\d+x\d+\S*(?: w\d)?", name))
+            key = (
+                family if everything else family[0],
+                *re.findall(r"tma|statistics|taps|merged|swapped|\d+x\d+\S*(?: w\d)?", name),
+            )
             if key not in seen:
                 seen.add(key)
                 yield f"{family} {name}", run
@@ -74,9 +77,13 @@ def work(everything):
         passes = [("up", conv.coarse, conv.fine), ("down", conv.fine, conv.coarse)]
         for which, source, shape in passes:
             form = Form(shape, shape[3], "leaky", int(shape[3] > 8), shifted=True, skips=True)
-            candidates = conv_triton.forward_candidates(conv, which, form)
+            candidates = products.forward_candidates(conv, which, form)
             for label, run in fresh(candidates, "forward", which, str(conv)):
                 yield label, run, (new(*source), new(*conv.weights), made_up(runtime, form))
+        logits = Form((*conv.coarse[:3], 1), conv.filters, "none", shifted=True, exact=True)
+        for label, run in fresh(products.forward_candidates(conv, "down", logits), "logits"):
+            if "taps" in label:
+                yield label, run, (new(*conv.fine), new(*conv.weights), made_up(runtime, logits))
         for label, run in fresh(conv_weight_triton.candidates(conv), "weight", str(conv)):
             yield label, run, (new(*conv.fine), new(*conv.coarse), state)
     for images, side in [(1, 4), (16, 16), (1, 32), (4, 128)]:
@@ -108,7 +115,7 @@ def resources(kernel):
         "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared": kernel.metadata.shared,
         "wgmma": "wgmma.mma_async" in ptx,
-        "wide copies": len(re.findall(r"cp\.async\.cg\.shared\.global.*0x10", ptx)),
+        "wide copies": len(re.findall(r"cp\.async\.(?:cg\.shared.*0x10|bulk\.tensor)", ptx)),
         "narrow accesses": len(re.findall(r"(?:ld|st)\.global(?:\.L1::\w+)?\.b16", ptx)),
     }
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from ganfuse.kernels import conv_torch, conv_triton, conv_weight_triton, update_torch
+from ganfuse.kernels import conv_torch, conv_weight_triton, products, update_torch
 from ganfuse.kernels.geometry import Conv
 from ganfuse.kernels.update import flats, scratch_state
 from tests.kernels.harness import DEVICE, assert_as_close_as_torch, each_dtype, runtime_for
@@ -19,6 +19,9 @@ CONVS = [
     Conv(2, 5, 4, 24, 16, 1, 1, 0),
     Conv(2, 4, 4, 16, 8, 4, 1, 0),
     Conv(1, 5, 6, 8, 16, 3, 1, 1),
+    Conv(1, 16, 30, 64, 64, 4, 2, 1),
+    Conv(1, 16, 16, 64, 64, 4, 2, 1),
+    Conv(1, 8, 8, 64, 64, 4, 1, 1),
 ]
 if DEVICE.type == "cuda":
     CONVS += [Conv(5, 64, 48, 64, 256, 4, 2, 1), Conv(3, 32, 32, 256, 128, 4, 1, 1)]
@@ -37,7 +40,7 @@ def test_down_and_up(conv, which, dtype):
     x, weights = operands(dtype, conv.fine if which == "down" else conv.coarse, conv.weights)
     reference = getattr(conv_torch, which)
     exact, by_torch = reference(conv, x.double(), weights.double()), reference(conv, x, weights)
-    candidates = conv_triton.data_candidates(conv, which)
+    candidates = products.data_candidates(conv, which)
     assert candidates
     for name, run in candidates.items():
         assert_as_close_as_torch(run(x, weights).double().sum(0), by_torch, exact, dtype, name)

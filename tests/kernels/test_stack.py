@@ -1,11 +1,13 @@
 """Whole stacks on the fused path, against plain torch in float64."""
 
 import copy
+import re
 
 import pytest
 import torch
 
 from ganfuse.engine.pix2pix.nets import Generator, discriminator
+from ganfuse.kernels import tiles
 from ganfuse.kernels.block import BlockSpec
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.stack import Stack
@@ -38,24 +40,35 @@ def test_generator(norm, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize(("norm", "force"), [("image", "^triton"), ("batch", "triton")])
+@pytest.mark.parametrize(
+    ("norm", "force"), [("image", "taps|swapped|^triton ..x.$"), ("batch", "triton")]
+)
 def test_discriminator_keeps_two_batches_apart(norm, force, dtype):
     batches = [torch.randn(2, 4, 13, 11), 3 + torch.randn(2, 4, 13, 11)]
-    check_stack(discriminator(4, 16, 8, norm), batches, dtype, force)
+    check_stack(discriminator(4, 16, 16, norm), batches, dtype, force)
 
 
 @each_dtype
 @pytest.mark.parametrize("norm", ["image", "batch"])
 @pytest.mark.parametrize(
     ("transposed", "force"),
-    [(False, r"^triton \S+ \w+$"), (True, r"^triton \S+ \w+$"), (True, "merged"), (False, "split")],
+    [
+        (False, "statistics"),
+        (True, "statistics"),
+        (True, "merged.*statistics"),
+        (False, "split"),
+        (True, "tma.*statistics"),
+    ],
 )
-def test_statistics_from_the_convolution(norm, transposed, force, dtype):
-    inputs = 32 if force == "split" else 8
-    specs = [BlockSpec(inputs, 24, transposed=transposed, norm=norm), BlockSpec(24, 1, 1, 1, 0)]
-    side = 9 if transposed else 35
-    choices = check_stack(Stack(specs), [torch.randn(2, inputs, side, side + 2)], dtype, force)
-    assert choices[1].startswith("triton")
+def test_statistics_from_the_convolution(norm, transposed, force, dtype, monkeypatch):
+    if force != "split":
+        # A sum is split only to fill a GPU, and these maps are too small to fill a real one.
+        monkeypatch.setattr(tiles, "limits", lambda: (1, 99 * 1024))
+    inputs = {"split": 32, "tma.*statistics": 64}.get(force, 8)
+    specs = [BlockSpec(inputs, 40, transposed=transposed, norm=norm), BlockSpec(40, 1, 1, 1, 0)]
+    size = (8, 14 if inputs == 64 else 9) if transposed else (35, 37)
+    choices = check_stack(Stack(specs), [torch.randn(2, inputs, *size)], dtype, force)
+    assert re.search(force, choices[1])
 
 
 def test_running_statistics_serve_in_eval_mode():
