@@ -54,7 +54,7 @@ class Setup:
         return cgan_plain.Tuned(*self._arguments(torch.float32), **options)
 
     def first_losses(self, steps: int) -> Tensor:
-        """steps × losses, by torch's own operators in float64 under the engine's noise and masks."""
+        """steps × losses, by torch's operators in float64 under the engine's noise and masks."""
         stepper = Stepper(
             self.task(), replace(self.settings, precision="fp64"), self.device, compile=False
         )

@@ -8,12 +8,14 @@ their slots on side streams, while the data gradients run on down the net.
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from ganfuse.kernels import maxout_passes as passes
+from ganfuse.kernels.maxout_cpu import Repeats
 from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec, dropout
 from ganfuse.kernels.maxout_passes import rows_of
 from ganfuse.kernels.weights import Slot, slot_of
@@ -35,6 +37,7 @@ class _Record(NamedTuple):
     bias: Slot
     x: Tensor
     saved: Tensor
+    repeats: Repeats | None = None
 
 
 def run_fork(
@@ -79,15 +82,16 @@ class _Fork(torch.autograd.Function):
                 return torch.empty(rows, width, dtype=runtime.exact, device=runtime.device)
             return rows_of(runtime, rows, width)
 
-        def record(layer: Layer, x: Tensor) -> _Record:
+        def record(layer: Layer, x: Tensor, repeats: Repeats | None = None) -> _Record:
             spec = replace(layer.spec, spread=None, dropout=layer.spec.dropout * (keys is not None))
             saved = rows_of(runtime, rows, spec.units, spec.saved_dtype(runtime.dtype))
-            return _Record(spec, _slot(layer.weight), _slot(layer.bias), x, saved)
+            return _Record(spec, _slot(layer.weight), _slot(layer.bias), x, saved, repeats)
 
         def run(layer: _Record, out: Tensor, stream: int) -> None:
             operands = layer.x, layer.weight.low, layer.bias.master
             own = Masks(keys, stream, layer.spec.dropout)
-            passes.forward(runtime, layer.spec, *operands, own, out, layer.saved)
+            forward = layer.repeats.forward if layer.repeats else partial(passes.forward, runtime)
+            forward(layer.spec, *operands, own, out, layer.saved)
 
         ctx.spans = [b.spec.units if b else w for b, w in zip(branches, widths, strict=True)]
         x = result(sum(ctx.spans), not trunk)
@@ -100,9 +104,11 @@ class _Fork(torch.autograd.Function):
                 if branch:
                     run(branch, out, stream + count + at)
         runtime.join()
-        ctx.trunk = []
+        ctx.trunk, repeats = [], None
+        if _repeats_pay(ctx.branches[-1], inputs[-1], masks[-1]):
+            repeats = Repeats(torch.cat(inputs[count - 1 :: count]), sum(ctx.spans[:-1]))
         for at, layer in enumerate(trunk):
-            ctx.trunk.append(record(layer, x))
+            ctx.trunk.append(record(layer, x, None if at else repeats))
             x = result(layer.spec.units, at == len(trunk) - 1)
             run(ctx.trunk[-1], x, stream + 2 * count + at)
         ctx.masks = masks
@@ -135,15 +141,27 @@ class _Fork(torch.autograd.Function):
 
 def _backward(layer: _Record, grad: Tensor, learns: bool, out: Tensor | None, masks: Masks) -> None:
     """Write the input's gradient to `out`, and only then let the weights change."""
-    spec, weight, bias, x, saved = layer
+    spec, weight, bias, x, saved, repeats = layer
     runtime = weight.runtime
-    if out is not None:
+    parts: tuple[Tensor | None, Tensor | None] | None = None
+    if out is not None and repeats:
+        parts = repeats.backward(spec, grad, saved, x, weight.low, out)
+    elif out is not None:
         passes.data_gradient(runtime, spec, grad, saved, weight.low, masks, out)
     if learns:
         with runtime.aside(x, grad, saved):
-            parts = passes.weight_gradient(runtime, spec, grad, saved, x, weight.state, bias.state)
+            states = weight.state, bias.state
+            parts = parts or passes.weight_gradient(runtime, spec, grad, saved, x, *states)
             weight.receive(weight, parts[0])
             bias.receive(bias, parts[1])
+
+
+def _repeats_pay(branch: _Record | None, given: Tensor, masks: Masks) -> bool:
+    """Whether this is a wide branch that gives equal rows for equal labels, and labels repeat."""
+    if branch is None or given.is_floating_point() or branch.spec.dropout or masks.rate:
+        return False
+    worthwhile = branch.spec.units >= 256 and branch.spec.inputs < len(branch.x)
+    return worthwhile and passes.exact_cpu(branch.weight.runtime)
 
 
 def _slot(parameter: Tensor) -> Slot:

@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ganfuse.kernels import maxout_torch
+from ganfuse.kernels import maxout_cpu, maxout_torch
 from ganfuse.kernels.choice import REFERENCE, Candidate, Trial
 from ganfuse.kernels.launch import MAX_ELEMENTS
 from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec
@@ -25,6 +25,11 @@ def rows_of(runtime: Runtime, rows: int, width: int, dtype: torch.dtype | None =
     """An empty matrix. For Triton each row starts on a multiple of 16 elements."""
     stride = width + -width % 16 * runtime.triton
     return torch.empty(rows, stride, dtype=dtype or runtime.dtype, device=runtime.device)[:, :width]
+
+
+def exact_cpu(runtime: Runtime) -> bool:
+    """Whether `maxout_cpu` applies."""
+    return runtime.device.type == "cpu" and runtime.dtype == runtime.exact and not runtime.triton
 
 
 def stage(runtime: Runtime, batches: Sequence[Tensor], masks: Masks, out: Tensor) -> None:
@@ -100,7 +105,7 @@ def _candidates(
 ) -> dict[str, Candidate]:
     found = {REFERENCE: getattr(maxout_torch, name)}
     if not runtime.triton:
-        return found
+        return found | maxout_cpu.candidates(name, spec) if spec and exact_cpu(runtime) else found
     from ganfuse.kernels import maxout_triton
 
     if spec is None:

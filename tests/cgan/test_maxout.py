@@ -118,10 +118,18 @@ def test_the_first_of_equal_pieces_takes_the_whole_gradient(pieces, force):
     assert layer.bias.grad.tolist() == [0, 0, 5, 5] + [0] * (2 * pieces - 4)
 
 
-def test_the_fused_pass_is_the_plain_one_in_float64():
-    plain, batches = two_branches()
+def wide_label_branch():
+    branches = [MaxoutSpec(5, 3, activation="relu"), MaxoutSpec(7, 256, activation="relu")]
+    batches = [(quarters(19, 5), torch.randint(6, (19,))) for _ in range(2)]
+    return Fork(branches, [MaxoutSpec(259, 4, 2, dropout=0.5), MaxoutSpec(4, 1)]), batches
+
+
+@pytest.mark.parametrize("force", ["torch", "sparse"])
+@pytest.mark.parametrize("case", [two_branches, wide_label_branch])
+def test_the_cpus_passes_are_the_plain_ones_in_float64(case, force):
+    plain, batches = case()
     fused = copy.deepcopy(plain.double())
-    Weights(fused, Runtime(torch.device("cpu"), torch.float64, tune=False))
+    Weights(fused, Runtime(torch.device("cpu"), torch.float64, force=force))
     arguments = batches, torch.arange(19), torch.randn(38, 1)
     torch.testing.assert_close(results(fused, *arguments), results(plain, *arguments))
 
