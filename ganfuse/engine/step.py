@@ -118,7 +118,7 @@ class Stepper:
             self._close_feed()
             self._feed = self.task.source.stream(self.sampler, first_step)
         self._next_step = end = first_step + count
-        with self.runtime.active():
+        with self.runtime.active(replaying=bool(self._graphs)):
             self._sums.zero_()
             for start in range(first_step, end, CAPACITY):
                 left = min(CAPACITY, end - start)

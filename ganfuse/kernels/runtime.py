@@ -47,8 +47,11 @@ class Runtime:
         return _active.get()
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        """Work on this runtime's stream, in order with the caller's, backward passes included."""
+    def active(self, replaying: bool = False) -> Iterator[None]:
+        """Work on this runtime's stream, in order with the caller's, backward passes included.
+
+        Unless `replaying` graphs, this turns on cuDNN's search, which holds for all threads.
+        """
         token = _active.set(self)
         caller = torch.cuda.current_stream(self.device) if self.stream else None
         if self.stream and caller:
@@ -57,7 +60,7 @@ class Runtime:
             with (
                 torch.cuda.stream(self.stream) if self.stream else nullcontext(),
                 torch.autograd.set_multithreading_enabled(False),
-                cudnn_search(self.chooser.tune),
+                nullcontext() if replaying else cudnn_search(self.chooser.tune),
             ):
                 yield
         finally:

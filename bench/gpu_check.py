@@ -1,0 +1,104 @@
+"""Run the GPU tests, then the benchmarks, and write one JSON file. It needs no network.
+
+python -m bench.gpu_check [--out FILE] [--cases CASE...]
+
+The baselines compile while the tests run. Everything is then timed with the GPU to itself.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from bench.cases import CASES
+
+WORK = Path("build/gpu-check")
+# Without a GPU these run under the interpreter, so they carry no `gpu` mark.
+KERNEL_TESTS = [
+    "tests/kernels",
+    "tests/step",
+    "tests/cgan/test_maxout.py",
+    "tests/cgan/test_losses.py",
+]
+MARKED_TESTS = ["tests/run/test_gpu.py", "tests/cgan/test_step.py", "tests/data/test_loaders.py"]
+STEP_CASES = [*(name for name in CASES if name not in ("batch8", "64px")), "predict"]
+CGAN_BENCHMARK = ["bench/test_cgan.py", "-k", "maxout"]
+
+
+def python(log: str, *arguments: str) -> dict[str, Any]:
+    """Run a module, keep its output in a log, and give its status and last line."""
+    command = [sys.executable, "-m", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    (WORK / f"{log}.log").write_text(done.stdout + done.stderr)
+    last = (done.stdout.strip() or done.stderr.strip()).rpartition("\n")[2]
+    print(f"{log}: {last if done.returncode == 0 else f'FAILED, see {WORK / log}.log'}", flush=True)
+    return {"passed": done.returncode == 0, "last line": last}
+
+
+def run_tests(cases: list[str], inductor: Path) -> dict[str, Any]:
+    cores = os.cpu_count() or 1
+    pytest = ["pytest", "-q", "--tb=short", "--ignore=tests/kernels/test_compile.py"]
+    with ThreadPoolExecutor(max(3, cores * 2 // 3)) as pool:
+        running = {
+            "kernels": pool.submit(python, "kernels", *pytest, f"-n{cores // 2}", *KERNEL_TESTS),
+            "runs": pool.submit(python, "runs", *pytest, "-n2", "-m", "gpu", *MARKED_TESTS),
+        }
+        pool.submit(python, "compile-cgan", "pytest", *CGAN_BENCHMARK, "--benchmark-disable")
+        for case in cases:
+            pool.submit(python, f"compile-{case}", "bench.compare", case, "--only=tuned")
+    # Whatever was tuned on a busy GPU is tuned again, so that no contender is the weaker for it.
+    for choice in [*inductor.rglob("*.best_config"), *(WORK / "cache").rglob("*.json")]:
+        choice.unlink()
+    return {name: future.result() for name, future in running.items()}
+
+
+def run_benchmarks(cases: list[str]) -> dict[str, Any]:
+    def compare(case: str) -> dict[str, Any]:
+        result = python(case, "bench.compare", case, f"--lock={WORK / 'gpu.lock'}")
+        return {"passed": True} | json.loads(result["last line"]) if result["passed"] else result
+
+    # One process starts up while another has the GPU.
+    with ThreadPoolExecutor(2) as pool:
+        results = dict(zip(cases, pool.map(compare, cases), strict=True))
+    file = WORK / "cgan.json"
+    results["cgan"] = python("cgan", "pytest", *CGAN_BENCHMARK, f"--benchmark-json={file}")
+    if results["cgan"]["passed"]:
+        for benchmark in json.loads(file.read_text())["benchmarks"]:
+            results["cgan"][f"{benchmark['name']} ms"] = benchmark["extra_info"]["ms_each"]
+    return results
+
+
+def main() -> None:
+    import torch
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=WORK / "results.json")
+    parser.add_argument("--cases", nargs="+", default=STEP_CASES, choices=[*CASES, "predict"])
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("gpu-check needs an NVIDIA GPU, and torch finds none.")
+    began = time.time()
+    WORK.mkdir(parents=True, exist_ok=True)
+    inductor = Path(
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(WORK.resolve() / "inductor"))
+    )
+    os.environ["GANFUSE_CACHE"] = str(WORK.resolve() / "cache")
+    os.environ.update(OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="1")
+    results: dict[str, Any] = {name: metadata.version(name) for name in ("torch", "triton")}
+    results["tests"] = run_tests(options.cases, inductor)
+    results["benchmarks"] = run_benchmarks(options.cases)
+    results |= {"device": torch.cuda.get_device_name(), "seconds": round(time.time() - began)}
+    options.out.write_text(json.dumps(results, indent=1) + "\n")
+    print(f"wrote {options.out} after {results['seconds']} s")
+    parts = [*results["tests"].values(), *results["benchmarks"].values()]
+    sys.exit(not all(part["passed"] for part in parts))
+
+
+if __name__ == "__main__":
+    main()
