@@ -42,7 +42,8 @@ class Tile(NamedTuple):
     def within(self, rows: int, columns: int, depth: int) -> "Tile":
         """No larger than a problem needs."""
         sides = zip(self, (rows, columns, depth), strict=False)
-        return Tile(*(max(16, min(own, power_of_two(side))) for own, side in sides), self.warps)
+        fitted = [max(16, min(own, power_of_two(side))) for own, side in sides]
+        return Tile._make([*fitted, self.warps])
 
     def options(self, loaded: int) -> dict[str, int]:
         """`loaded` is the bytes that one turn loads for each unit of depth."""
@@ -266,11 +267,12 @@ def _weight_gradient(
 def candidates(name: str, spec: MaxoutSpec, rows: int) -> dict[str, Candidate]:
     """A pass with each tile that may suit its shape."""
     outputs = spec.units * _at_once(spec)
-    run, sides = {
+    passes: dict[str, tuple[Candidate, tuple[int, int, int]]] = {
         "forward": (forward, (rows, outputs, spec.inputs)),
         "data_gradient": (data_gradient, (rows, spec.inputs, spec.units)),
         "weight_gradient": (weight_gradient, (spec.units, spec.inputs, rows)),
-    }[name]
+    }
+    run, sides = passes[name]
     offered = _UPDATING if run is weight_gradient else _THIN if rows <= 256 else _THIN[2:] + _WIDE
     tiles = dict.fromkeys(tile.within(*sides) for tile in offered)
     return {"triton {}x{}x{} w{}".format(*tile): partial(run, tile) for tile in tiles}
@@ -355,7 +357,7 @@ def weight_gradient(
 ) -> tuple[Tensor | None, Tensor | None]:
     found: tuple[Tensor | None, Tensor | None] = None, None
     if weight and bias:
-        targets = (*weight[:5], *bias[:6])
+        targets: tuple[Tensor | None, ...] = (*weight[:5], *bias[:6])
     else:
         outputs = spec.pieces * spec.units
         empty = partial(x.new_empty, dtype=torch.float32)

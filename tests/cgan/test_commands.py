@@ -1,6 +1,7 @@
 """Train, sample, eval and export, as a user calls them."""
 
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -113,6 +114,17 @@ def test_each_generator_resumes_exactly_and_exports(recipe, tmp_path):
     ganfuse.export_onnx(tmp_path / "whole", tmp_path / "model.onnx")
     ours, exported = (ganfuse.sample(tmp_path / name).images for name in ("whole", "model.onnx"))
     assert np.abs(ours.astype(int) - exported).max() <= 1
+
+
+@pytest.mark.skipif(
+    not (find_spec("tensorrt") or find_spec("tensorrt_rtx")), reason="TensorRT is not installed"
+)
+@pytest.mark.parametrize("recipe", ["paper", "embedding", "conv"])
+def test_each_generator_builds_as_an_fp16_engine(recipe, tmp_path):
+    ganfuse.train("cgan", patches(60), tmp_path, recipe=recipe, steps=2, batch_size=4, width=4)
+    built = ganfuse.export_trt(tmp_path, tmp_path / "model.engine")
+    ours, halved = (ganfuse.sample(model).images for model in (tmp_path, built.onnx))
+    assert built.precision == "fp16" and np.abs(ours.astype(int) - halved).max() <= 2
 
 
 @pytest.mark.parametrize("size", [(4, 4), (128, 128), (50, 120)])

@@ -145,7 +145,8 @@ def _in_folder(folder: Path) -> _Found:
     tops = {name.split("/")[0].lower() for name in listing.images if "/" in name}
     # A class may be called "train", so only a folder that holds nothing else is split.
     split = tops <= SPLITS.keys() and any(name.count("/") > 1 for name in listing.images)
-    kept, loose = [], []
+    kept: list[str] = []
+    loose: list[str] = []
     for name in listing.images:
         (kept if name.count("/") > split else loose).append(name)
     if not kept:

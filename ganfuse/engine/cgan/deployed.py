@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ganfuse.engine.cgan.card import Card
 from ganfuse.engine.cgan.nets import Generator
 from ganfuse.engine.cgan.settings import NOISE_SIZE
-from ganfuse.engine.deployable import Axis, Deployable
+from ganfuse.engine.deployable import Arrays, Axis, Deployable
 from ganfuse.errors import GanfuseError
 
 
@@ -40,7 +40,7 @@ def deployable(card: dict[str, Any], generator: nn.Module, noise: bool = False) 
         raise GanfuseError("--noise is for pix2pix. A class-conditional graph always takes noise.")
     read = Card.from_json(card)
     random = np.random.default_rng(0)
-    examples = [
+    examples: list[Arrays] = [
         {
             "noise": random.standard_normal((count, NOISE_SIZE), np.float32),
             "label": np.arange(count, dtype=np.int64) % len(read.classes),

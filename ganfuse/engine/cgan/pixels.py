@@ -51,7 +51,7 @@ def conform(
     if isinstance(images, np.ndarray) and images.dtype == np.uint8 and images.shape[1:3] == size:
         whole = images[..., None] if images.ndim == 3 else images
         if whole.shape[3] in ((form.channels,) if form.channels else (1, 3)):
-            return np.require(whole, requirements="CW"), Form(size, whole.shape[3], form.levels)
+            return np.require(whole, None, ["C", "W"]), Form(size, whole.shape[3], form.levels)
 
     def load(index: int) -> np.ndarray | str:
         try:

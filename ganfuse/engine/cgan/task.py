@@ -35,7 +35,7 @@ def build_task(
     """`data` is what `data.load` takes, or its result."""
     if loader not in ("auto", "resident"):
         raise GanfuseError(f"A class GAN keeps its images on the device. Drop --loader {loader}.")
-    classes, card = open_dataset(data, settings, init_card and Card.from_json(init_card))
+    classes, card = open_dataset(data, settings, Card.from_json(init_card) if init_card else None)
     log.info("%s", classes.summary())
     for warning in classes.warnings:
         log.warning("%s", warning)
