@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 
 class _Plain(logging.Handler):
@@ -10,11 +11,16 @@ class _Plain(logging.Handler):
         self.stdout = stdout
 
     def emit(self, record: logging.LogRecord) -> None:
+        news = record.levelno <= logging.INFO
+        text = record.getMessage() if news else f"{record.levelname.lower()}: {record.getMessage()}"
         # The streams are looked up each time, because a progress bar replaces them while it shows.
-        if record.levelno > logging.INFO:
-            print(f"{record.levelname.lower()}: {record.getMessage()}", file=sys.stderr, flush=True)
-        else:
-            print(record.getMessage(), file=sys.stdout if self.stdout else sys.stderr, flush=True)
+        stream = sys.stdout if news and self.stdout else sys.stderr
+        encoding = stream.encoding or "utf-8"
+        # Ctrl-C ends `tee` too, and a run must still be saved with nobody left to read.
+        with suppress(OSError):
+            print(
+                text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
+            )
 
 
 def show_messages(*, stdout: bool = False) -> None:

@@ -1,6 +1,8 @@
-"""Turning `--device` into a device that exists."""
+"""Turning `--device` into a device that exists, and working on it from other threads."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -27,3 +29,13 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
             "counted from 0."
         )
     return torch.device("cuda", index)
+
+
+@contextmanager
+def on_stream(stream: torch.cuda.Stream | None) -> Iterator[None]:
+    """Queue a helper thread's GPU work on `stream`. None stands for the CPU."""
+    if stream is not None:
+        # A new thread starts on GPU 0, and would take memory there.
+        torch.cuda.set_device(stream.device)
+    with nullcontext() if stream is None else torch.cuda.stream(stream):
+        yield

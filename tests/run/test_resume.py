@@ -66,19 +66,26 @@ def test_ctrl_c_saves_and_the_run_resumes_exactly(data, whole, stopped, said):
     assert outcome(stopped) == outcome(whole)
 
 
-def test_sigterm_saves_and_a_second_process_is_refused(data, run):
+def test_sigterm_saves_with_nobody_reading_and_a_second_process_is_refused(data, run):
     process = start("-m", "ganfuse", *arguments(data, run, steps=10**6, log_every=1))
+    wait_for((run / "metrics.jsonl").exists, process)
+    with pytest.raises(GanfuseError, match="in use by another"):
+        train(data, run, steps=10**6)
+    process.stdout.close()
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+    assert checkpoints(run) == [RunFolder(run).checkpoint_path(metrics(run)[-1]["step"])]
+
+
+def test_a_closing_terminal_saves_unless_it_is_ignored(data, run, at_step):
+    before = signal.getsignal(signal.SIGHUP)
     try:
-        wait_for((run / "metrics.jsonl").exists, process)
-        with pytest.raises(GanfuseError, match="in use by another"):
-            train(data, run, steps=10**6)
+        for handler, step, reached in ((lambda *_: None, 2, 2), (signal.SIG_IGN, 3, 5)):
+            signal.signal(signal.SIGHUP, handler)
+            at_step(step, lambda _: signal.raise_signal(signal.SIGHUP))
+            assert train(data, run, steps=5).step == reached
     finally:
-        process.terminate()
-        output = process.communicate()[0]
-    step = metrics(run)[-1]["step"]
-    assert process.returncode == -signal.SIGTERM
-    assert f"saved at step {step}." in output
-    assert checkpoints(run) == [RunFolder(run).checkpoint_path(step)]
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_a_finished_run_says_so_and_is_untouched(data, whole, said):

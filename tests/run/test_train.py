@@ -34,6 +34,7 @@ def test_the_command_fills_the_run_folder(tmp_path, run):
     result = CliRunner().invoke(build_app(), [*words, "--no-flip", "--no-compile", "--layers"])
     assert result.exit_code == 0, result.exception
     assert "first step after" in result.stdout and "images/s" in result.stdout
+    assert "weight gradient" in result.stdout
     assert {"model.safetensors", "report.html", "preview.png"} <= set(os.listdir(run))
     assert len((run / "held-out.txt").read_text().splitlines()) == 2
     assert {"flip = false", "ema = 0.5", "size = [16, 16]"} <= set(

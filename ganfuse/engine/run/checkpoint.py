@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ganfuse.engine import tensorfile
+from ganfuse.engine.devices import on_stream
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,16 @@ class Checkpoint:
     state: dict[str, Tensor]
 
 
-def write(path: Path, checkpoint: Checkpoint) -> None:
+def write(path: Path, checkpoint: Checkpoint, stream: torch.cuda.Stream | None) -> None:
     """Write straight to `path`, which the caller takes from `files.atomic`."""
+
+    def to_host(tensor: Tensor) -> Tensor:
+        with on_stream(stream):
+            return tensor.cpu().contiguous()
+
+    # Most of a copy's time goes to page faults in the new host memory, and threads share that.
     with ThreadPoolExecutor(4) as pool:
-        # Most of a copy's time goes to page faults in the new host memory, and threads share that.
-        stream = torch.cuda.current_stream() if _on_gpu(checkpoint) else None
-        copies = pool.map(lambda tensor: _to_host(tensor, stream), checkpoint.state.values())
+        copies = pool.map(to_host, checkpoint.state.values())
         state = dict(zip(checkpoint.state, copies, strict=True))
     header = {"checkpoint": checkpoint.notes, "crc32": _checksum(checkpoint.notes, state)}
     tensorfile.write(path, header, state)
@@ -42,17 +47,6 @@ def read(path: Path) -> Checkpoint:
     if notes is None or header.get("crc32") != _checksum(notes, state):
         raise tensorfile.DamagedFileError(f"{path} is damaged: its checksum does not match.")
     return Checkpoint(notes, state)
-
-
-def _on_gpu(checkpoint: Checkpoint) -> bool:
-    return any(tensor.is_cuda for tensor in checkpoint.state.values())
-
-
-def _to_host(tensor: Tensor, stream: torch.cuda.Stream | None) -> Tensor:
-    if stream is None:
-        return tensor.contiguous()
-    with torch.cuda.stream(stream):
-        return tensor.contiguous().cpu()
 
 
 def _checksum(notes: dict[str, Any], state: dict[str, Tensor]) -> int:

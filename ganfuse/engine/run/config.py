@@ -48,7 +48,7 @@ def resolve(
     if (other := from_file.pop("kind", kind)) != kind:
         raise GanfuseError(f"{config} holds settings for {other}, not for {kind}.")
     stored_recipe = from_file.pop("recipe", recipes.DEFAULT)
-    name = str(recipe or stored_recipe)
+    name = str(recipe or stored_recipe).strip().lower()
     if name not in recipes.RECIPES:
         raise GanfuseError(
             f"{kind} has no recipe {name!r}. Choose from {', '.join(recipes.RECIPES)}."
@@ -155,7 +155,7 @@ def _convert(value: Any, hint: Any) -> Any:
             return number
         if hint is int and number.is_integer():
             # Going through a float would round a long seed.
-            return int(value) if str(value).isdecimal() else int(number)
+            return int(str(value)) if str(value).isdecimal() else int(number)
     raise ValueError(value)
 
 

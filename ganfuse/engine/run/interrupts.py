@@ -1,11 +1,16 @@
-"""Holding back Ctrl-C and SIGTERM until the run is saved."""
+"""Holding back Ctrl-C, SIGTERM and a closing terminal until the run is saved."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGINT", "SIGTERM")]
+
+
+def stopping() -> list[signal.Signals]:
+    """The signals that stop a run. Under nohup a closing terminal does not."""
+    return [n for n in SIGNALS if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
 
 
 @contextmanager
@@ -26,7 +31,7 @@ def deferred() -> Iterator[set[int]]:
     caught: set[int] = set()
     with restored():
         if _may_handle():
-            for number in SIGNALS:
+            for number in stopping():
                 signal.signal(number, lambda number, _: caught.add(number))
         yield caught
 

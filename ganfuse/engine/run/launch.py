@@ -60,7 +60,7 @@ def _torchrun(mail: Path, count: int) -> None:
         rdzv_endpoint="127.0.0.1:0",
         local_addr="127.0.0.1",
         max_restarts=0,
-        signals_to_handle="SIGINT,SIGTERM",
+        signals_to_handle=",".join(number.name for number in interrupts.stopping()),
         logs_specs=DefaultLogsSpecs(str(mail / "logs")),
     )
     threads = max(1, torch.get_num_threads() // count)

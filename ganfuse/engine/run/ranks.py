@@ -121,7 +121,7 @@ class _Pulse:
             "resumes from the last checkpoint."
         )
         self._ranks = ranks
-        self._group = dist.new_group(backend="gloo", timeout=SILENCE)
+        self._group: Any = dist.new_group(backend="gloo", timeout=SILENCE)
         self._finished = False
         self._leaving = threading.Event()
         self._parent = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None

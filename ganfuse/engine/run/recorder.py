@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ganfuse.engine import modelfile
+from ganfuse.engine.devices import on_stream
 from ganfuse.engine.images import write_image
 from ganfuse.engine.report.page import Report
 from ganfuse.engine.report.sheet import sheet
@@ -91,13 +91,10 @@ class Recorder:
 
     def _attempt(self, job: Callable[[], None]) -> None:
         try:
-            with self._side_stream():
+            with on_stream(self._stream):
                 job()
         except Exception as error:
             self.failure = self.failure or error
-
-    def _side_stream(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
 
     @cached_property
     def _logs(self) -> Logs:
@@ -148,17 +145,17 @@ class Recorder:
 
     def _save(self, saved: checkpoint.Checkpoint, generator: nn.Module) -> None:
         step, best = saved.notes["step"], self._best
-        models = [(LAST if best else modelfile.MODEL, step, None, generator)]
+        last = (LAST if best else modelfile.MODEL, step, None, generator)
         attachments = self._attachments
         with (
             atomic(self._folder.checkpoint_path(step), durable=True) as partial,
             ThreadPoolExecutor() as pool,
         ):
-            jobs = [pool.submit(self._save_model, *model, attachments) for model in models]
+            jobs = [pool.submit(self._save_model, *last, attachments)]
             if best and best.generator is not None:
                 chosen = (modelfile.MODEL, best.step, best.criterion, best.generator)
                 jobs.append(pool.submit(self._save_model, *chosen, attachments))
-            checkpoint.write(partial, saved)
+            checkpoint.write(partial, saved, self._stream)
             # The checkpoint appears last, so a run never resumes past a model that was lost.
             for job in jobs:
                 job.result()
@@ -179,7 +176,7 @@ class Recorder:
         card = {**self._task.card, "training": {"step": step, "criterion": criterion}}
         if criterion is None:
             card["chosen_on"] = []
-        with self._side_stream():
+        with on_stream(self._stream):
             modelfile.save_model(self._folder.path / name, card, generator, attachments)
 
 

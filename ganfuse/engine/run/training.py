@@ -169,6 +169,8 @@ class _Training:
             saved.state.clear()
         stepper.start()
         recorder = self._open_records(record, stepper) if self.leads else None
+        # A short run on the CPU meets its layers only in its first step.
+        layers_come_late = request.layers and not stepper.layers()
 
         with interrupts.deferred() as self.signals:
             loop = Loop(
@@ -197,6 +199,8 @@ class _Training:
                     if recorder:
                         recorder.close()
         stepper.close()
+        if layers_come_late:
+            log.info("%s", _table(stepper.layers()))
         if recorder and recorder.failure:
             raise recorder.failure
         return self._summary(loop, record.step, began)
@@ -205,7 +209,7 @@ class _Training:
         notes, layers = stepper.notes(), stepper.layers()
         for note in notes:
             log.info("%s", note)
-        if self.request.layers:
+        if self.request.layers and layers:
             log.info("%s", _table(layers))
         toml = config.as_toml(record.kind, self.recipe, self.settings)
         self.folder.begin(record, toml, list(self.task.held_out))
@@ -285,8 +289,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     table = Table(*columns, box=None)
     for row in rows:
-        cells = (row.get(name, "") for name in columns)
-        table.add_row(*(f"{x:.4g}" if isinstance(x, float) else str(x) for x in cells))
+        table.add_row(*("" if row.get(name) is None else str(row[name]) for name in columns))
     text = io.StringIO()
     Console(file=text, width=200, markup=False).print(table)
     return text.getvalue().rstrip()
