@@ -25,6 +25,7 @@ from ganfuse.export.models import ENGINE_SUFFIXES, ModelLike, OpenModel, Shapes
 from ganfuse.export.onnx_graph import trace
 from ganfuse.export.onnx_model import OnnxModel
 from ganfuse.export.parity import Parity, check_parity
+from ganfuse.export.phases import split_phases
 from ganfuse.export.samples import sample_images
 from ganfuse.export.torch_model import TorchModel, run_module
 from ganfuse.export.trt_build import Range, RangeLike, build_engine, shape_profile, tensorrt
@@ -226,7 +227,10 @@ def _write_graph(source: _Source, path: Path) -> Parity:
     model = trace(source.deployable)
     if description.precision == "fp16":
         halve(model.graph)
-        passes.RemoveUnusedNodesPass()(model)
+    elif description.engine is None:
+        split_phases(model.graph)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
     model.metadata_props[KEY] = description.to_json()
     ir.save(model, path)
     del model

@@ -13,7 +13,7 @@ import onnx_ir as ir
 HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # Rounding before these is as good as rounding after them, and halves their memory traffic.
-MOVES = {"Relu", "LeakyRelu", "Concat"}
+MOVES = {"Relu", "Concat"}
 
 
 def halve(graph: ir.Graph) -> None:

@@ -51,7 +51,7 @@ def translate_large(
     keys = None if seed is None else noise_key(torch.tensor([seed], device=model.device))
     tiler = Tiler(generator, read, (len(rows), len(columns)), tile, keep, keys)
     result = np.empty((*image.shape[:2], translator.target.channels), translator.target.dtype)
-    with full_precision():
+    with full_precision(model.device):
         parts = _trim(tiler.tiles(), small.shape[:2])
         if size:
             parts = _enlarge(translator, parts, size, image)

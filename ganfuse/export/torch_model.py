@@ -1,7 +1,7 @@
 """A stored model, run by torch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -78,13 +78,14 @@ class TorchModel(OpenModel):
 
 def run_module(module: nn.Module, inputs: Arrays, device: str = "cpu") -> np.ndarray:
     """Call a deployable's module on arrays, given in its order."""
-    with full_precision():
+    with full_precision(device):
         return module(*(torch.tensor(x, device=device) for x in inputs.values())).cpu().numpy()
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
+def full_precision(device: str) -> Iterator[None]:
     """No gradients, and no TF32 in convolutions, whose 10 bits would drift from the exports."""
     cudnn = torch.backends.cudnn
-    with torch.no_grad(), cudnn.flags(enabled=cudnn.enabled, allow_tf32=False):
+    current = nullcontext() if device == "cpu" else torch.cuda.device(device)
+    with current, torch.no_grad(), cudnn.flags(enabled=cudnn.enabled, allow_tf32=False):
         yield

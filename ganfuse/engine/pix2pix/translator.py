@@ -70,7 +70,8 @@ class Translator(nn.Module):
     def encode(self, image: Tensor) -> Tensor:
         """What the net takes: the image at the model's scale, in -1..1."""
         layers = []
-        parts = image.split([part.channels for part in self.input.pieces], dim=1)
+        counts = [part.channels for part in self.input.parts]
+        parts = image.split(counts, dim=1) if counts else (image,)
         for coder, part in zip(self._coders, parts, strict=True):
             if self.size is None:
                 layers.append(coder.encode(part))
