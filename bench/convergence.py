@@ -2,7 +2,7 @@
 
 python -m bench.convergence FACADES engine|eager SEED [--epochs 10]
 
-Under one seed both start from the same weights and see the same batches. Each draws its own dropout.
+Under one seed both have the same first weights and batches. Each draws its own dropout.
 """
 
 import argparse

@@ -163,15 +163,13 @@ def convolve(
     if skip is not None:
         tl.store(skip + (pixel * skip_pitch + channel), tl.where(result > 0, result, 0.0), mask)
     if moments is not None:
+        tl.static_assert(MODE != MERGED)
         # These are the moments of the rounded values, which are what the norm will read.
         count = tl.sum(placed.to(tl.float32), 0)
         mean, spread = moments_of(result, placed, count)
         flat = first_column + tl.arange(0, COLUMNS)
-        if MODE == MERGED:
-            entry = (tile * PHASES + flat // outputs) * 3 * outputs + flat % outputs
-        else:
-            entry = (tile * PHASES + phase) * 3 * outputs + flat
-        store_moments(moments + entry, flat < outputs * SIDE_BY_SIDE, count, mean, spread, outputs)
+        entry = moments + ((tile * PHASES + phase) * 3 * outputs + flat)
+        store_moments(entry, flat < outputs, count, mean, spread, outputs)
 
 
 @triton.jit(do_not_specialize=["pixels", *_SIZES])

@@ -171,6 +171,6 @@ def _run(
         pitch(conv.channels), pitch(conv.filters),
         KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding,
         WHOLE=conv.channels % tile.columns == 0, SWAPPED=swapped, PATCH=patch and tuple(patch),
-        **tile.options,
+        early=False, **tile.options,
     )  # fmt: skip
     return parts

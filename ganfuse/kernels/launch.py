@@ -15,10 +15,16 @@ _compiling: ContextVar[list[Any] | None] = ContextVar("compiling", default=None)
 MAX_ELEMENTS = 2**31 - 2**20
 
 
-def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
-    """Start a kernel whose first act is `wait_for_inputs(OVERLAP)`."""
+def launch(
+    kernel: Any, grid: tuple[int, ...], *args: Any, early: bool = True, **options: Any
+) -> None:
+    """Start a kernel that calls `wait_for_inputs(OVERLAP)` before it touches memory.
+
+    An `early` kernel takes its place on the GPU while the one before it still runs. That suits
+    the chain of layers, and not the work beside it, which would wait in the chain's way.
+    """
     overlap = capability() >= (9, 0)
-    options.update(OVERLAP=overlap, launch_pdl=overlap)
+    options.update(OVERLAP=overlap, launch_pdl=overlap and early)
     compiled = _compiling.get()
     if compiled is None:
         kernel[grid](*args, **options)

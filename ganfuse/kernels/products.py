@@ -92,6 +92,12 @@ class Plan(NamedTuple):
         self._run(x, weights, tail.out, tail=tail)
         return Saved()
 
+    def takes_moments(self, group: int) -> bool:
+        """Whether each tile lies within a group, and has the registers for its moments."""
+        if self.patch:
+            return group % self.patch.images == 0
+        return self.product.mode != MERGED.value and self.tile.held <= 64
+
     def with_moments(self, x: Tensor, weights: Tensor, tail: Tail) -> Saved:
         """The norm's statistics in the epilogue, and the rest in one more pass."""
         groups, span = len(x) // tail.form.group, self.product.grid[0] * self.product.grid[1]
@@ -163,9 +169,8 @@ def forward_candidates(conv: Conv, which: Pass, form: Form) -> dict[str, Candida
             found[f"triton {plan}"] = plan.with_tail
             continue
         found[f"triton {plan}"] = plan.then_tail
-        within_groups = plan.patch is None or form.group % plan.patch.images == 0
         large = form.group and not form.given and not norm_triton.is_small(form)
-        if whole and large and within_groups and (plan.patch or plan.tile.held <= 64):
+        if whole and large and plan.takes_moments(form.group):
             found[f"triton {plan} +statistics"] = plan.with_moments
     linear = simple and form.activation == "none" and not form.skips
     if which == "down" and linear and form.shape[3] == 1 and conv.kernel > 1:

@@ -72,4 +72,5 @@ def update(parts: Tensor, state: State) -> None:
     count, size = parts.shape
     rows, block = (1, 1024) if count == 1 else (4, 512) if count <= 16 else (64, 32)
     grid = (cdiv(size, block),)
-    launch(_update, grid, parts, count, parts.stride(0), size, *state[:6], PARTS=rows, BLOCK=block)
+    arguments = (parts, count, parts.stride(0), size, *state[:6])
+    launch(_update, grid, *arguments, early=False, PARTS=rows, BLOCK=block)

@@ -55,7 +55,7 @@ def test_discriminator_keeps_two_batches_apart(norm, force, dtype):
     [
         (False, "statistics"),
         (True, "statistics"),
-        (True, "merged.*statistics"),
+        (True, "merged"),
         (False, "split"),
         (True, "tma.*statistics"),
     ],
