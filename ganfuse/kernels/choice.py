@@ -18,7 +18,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ganfuse import __version__
 from ganfuse.cache import cache_dir
+from ganfuse.errors import GanfuseError
 from ganfuse.files import atomic
 from ganfuse.kernels.timing import Timer
 
@@ -56,10 +58,12 @@ class Chooser:
         self.name = _file_name(device_name(device), str(dtype).removeprefix("torch."))
         helper = f"triton{metadata.version('triton')}" if triton else "plain"
         threads = f"{torch.get_num_threads()}threads" if device.type == "cpu" else ""
-        self.identity = _file_name(self.name, f"torch{torch.__version__}", helper, threads)
+        self.identity = _file_name(
+            self.name, __version__, f"torch{torch.__version__}", helper, threads
+        )
         self.used: dict[str, dict[str, Any]] = {}
-        self._known = _read(self._cache_file())
-        self._shipped = _read(SHIPPED / f"{self.name}.json") if triton else {}
+        self._known = _read(self._cache_file)
+        self._shipped = _read(lambda: SHIPPED / f"{self.name}.json") if triton else {}
         self._picked: dict[str, Candidate] = {}
         self._waiting: dict[str, Callable[[], None]] | None = None
         self._timer = Timer(device)
@@ -137,9 +141,9 @@ class Chooser:
         self, key: str, offered: Mapping[str, Candidate], trial: Callable[[], Trial]
     ) -> None:
         run = trial()
-        # The reference runs only once here, so a search for cuDNN's best algorithm would not pay.
         shipped = self._shipped.get(key, {})
-        with cudnn_search(shipped.get("choice") not in offered or "cudnn" in shipped["choice"]):
+        # Where Triton is known to win, a search for cuDNN's best algorithm would not pay.
+        with cudnn_search(not shipped.get("choice", "").startswith("triton")):
             expected = [tensor.clone() for tensor in run(offered[REFERENCE], -1)]
         if shipped.get("choice") in offered and self._agrees(
             key, shipped["choice"], partial(run, offered[shipped["choice"]], -1), expected
@@ -173,8 +177,8 @@ class Chooser:
     def _save(self) -> None:
         timed = {key: record for key, record in self._known.items() if record.get("times")}
         # A cache that cannot be written costs the next run some seconds, and nothing else.
-        with suppress(OSError), atomic(self._cache_file()) as path:
-            path.write_text(json.dumps(_read(self._cache_file()) | timed))
+        with suppress(OSError, GanfuseError), atomic(self._cache_file()) as path:
+            path.write_text(json.dumps(_read(self._cache_file) | timed))
 
 
 def relative_error(result: Tensor, expected: Tensor) -> Tensor:
@@ -206,8 +210,8 @@ def _file_name(*parts: str) -> str:
     return re.sub(r"[^\w.]+", "-", "-".join(parts)).strip("-")
 
 
-def _read(path: Path) -> dict[str, dict[str, Any]]:
+def _read(file: Callable[[], Path]) -> dict[str, dict[str, Any]]:
     try:
-        return json.loads(path.read_text())
+        return json.loads(file().read_text())
     except (OSError, ValueError):
         return {}
