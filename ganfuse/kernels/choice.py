@@ -125,7 +125,7 @@ class Chooser:
         self, key: str, offered: Mapping[str, Candidate], trial: Callable[[], Trial]
     ) -> Candidate:
         assert self._waiting is not None
-        shipped = self._shipped.get(key, {}).get("choice")
+        shipped = self._shipped.get(key, {}).get("choice", "")
         if key not in self._waiting:
             self._waiting[key] = partial(self._decide, key, offered, trial)
             if shipped not in offered and self.device.type == "cuda":

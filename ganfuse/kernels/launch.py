@@ -16,7 +16,7 @@ MAX_ELEMENTS = 2**31 - 2**20
 
 
 def launch(
-    kernel: Any, grid: tuple[int, ...], *args: Any, early: bool = True, **options: Any
+    kernel: Any, grid: tuple[int, ...], *args: Any, early: Any = True, **options: Any
 ) -> None:
     """Start a kernel that calls `wait_for_inputs(OVERLAP)` before it touches memory.
 
@@ -89,7 +89,7 @@ def limits() -> tuple[int, int]:
     """The GPU's multiprocessors and a block's bytes of shared memory; an H100's without one."""
     if not torch.cuda.is_available():
         return 132, 227 * 1024
-    device = torch.cuda.get_device_properties(torch.cuda.current_device())
+    device: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
     return device.multi_processor_count, device.shared_memory_per_block_optin
 
 

@@ -25,7 +25,7 @@ class Patch(NamedTuple):
     height: int
     width: int
 
-    def count(self, images: int, height: int, width: int) -> int:
+    def covering(self, images: int, height: int, width: int) -> int:
         """How many cover a map."""
         return math.prod(map(cdiv, (images, height, width), self))
 
@@ -33,7 +33,7 @@ class Patch(NamedTuple):
 def patch_for(pixels: int, images: int, height: int, width: int) -> Patch | None:
     """A patch of this many pixels that suits the map and the GPU, if there is one."""
     patch = Patch(1, pixels // 16, 16) if width > 8 else Patch(pixels // 64, 8, 8)
-    covered = patch.count(images, height, width) * pixels if pixels >= 64 else math.inf
+    covered = patch.covering(images, height, width) * pixels if pixels >= 64 else math.inf
     return (
         patch if _has_copy_engine() and covered <= _MOST_WASTE * images * height * width else None
     )

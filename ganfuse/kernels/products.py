@@ -124,7 +124,7 @@ class Plan(NamedTuple):
     def _tiles(self, span: int) -> int:
         images = self.product.conv.images
         if self.patch:
-            return self.patch.count(images, *self.product.grid)
+            return self.patch.covering(images, *self.product.grid)
         return cdiv(images * span, self.tile.rows)
 
     def _run(

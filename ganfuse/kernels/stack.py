@@ -38,7 +38,7 @@ class Stack(nn.Module):
         if slot_of(next(iter(self)).weight) is not None:
             return run_stack(list(self), self.skips, rows, keys)
         x = _join([_join(row, 1) for row in rows], 0)
-        kept = {}
+        kept: dict[int, Tensor] = {}
         for index, block in enumerate(self):
             if index in self.skips:
                 x = torch.cat([kept.pop(self.skips[index]).relu(), x], 1)

@@ -32,7 +32,8 @@ class Timer:
         """The current stream must not be the default one, which cannot be captured."""
         graph = torch.cuda.CUDAGraph()
         # Sharing the previous graph's pool saves allocating one for each measurement.
-        graph.capture_begin(self._graph and self._graph.pool(), capture_error_mode="thread_local")
+        pool = None if self._graph is None else self._graph.pool()
+        graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             for turn in range(TURNS):
                 work(turn)

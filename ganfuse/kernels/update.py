@@ -48,8 +48,7 @@ class State(NamedTuple):
 
     def cut(self, span: slice) -> "State":
         """The state of some of the parameters."""
-        flats = (None if flat is None else flat[span] for flat in self[:5])
-        return self._replace(**dict(zip(self._fields, flats, strict=False)))
+        return self._make([*(None if flat is None else flat[span] for flat in self[:5]), *self[5:]])
 
     @property
     def rule(self) -> str:
