@@ -23,7 +23,7 @@ from ganfuse.engine.devices import pick_device
 from ganfuse.engine.run.config import resolve
 from ganfuse.engine.step import Stepper
 
-SUMMARY = re.compile(r"first step after (\S+) s; \d+ steps in (\S+) s, .*; saved in (\S+) s")
+SUMMARY = re.compile(r"first step after (\S+) s; \d+ steps in (\S+) s, .* and save (\S+) s")
 
 
 def seconds_a_step(stepper: Stepper, seconds: float = 2.0) -> float:

@@ -7,9 +7,11 @@ import signal
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import ganfuse
 from ganfuse import GanfuseError
+from ganfuse.engine.run import training
 from ganfuse.engine.run.folder import RunFolder
 from tests.run.helpers import (
     arguments,
@@ -86,6 +88,18 @@ def test_a_closing_terminal_saves_unless_it_is_ignored(data, run, at_step):
             assert train(data, run, steps=5).step == reached
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+def test_running_ahead_as_on_a_gpu_gives_the_same_run(data, whole, run, at_step, monkeypatch):
+    monkeypatch.setattr(training, "OVERLAPPING", ("cpu",))
+    at_step(4, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(data, run, **OPTIONS)
+    train(data, run, **OPTIONS)
+    for ours, theirs in zip(checkpoints(run), checkpoints(whole), strict=True):
+        torch.testing.assert_close(load_file(ours), load_file(theirs), rtol=0, atol=0)
+    assert metrics(run) == [pytest.approx(row, rel=1e-5) for row in metrics(whole)]
+    assert digests(run, ["model.safetensors"]) == digests(whole, ["model.safetensors"])
 
 
 def test_a_finished_run_says_so_and_is_untouched(data, whole, said):
@@ -203,7 +217,12 @@ def test_a_write_that_the_system_cuts_short_is_named(data, stopped):
 
 
 @pytest.mark.parametrize(("step", "message"), [(4, "loss is not finite"), (6, "weights or their")])
-def test_nothing_that_is_not_finite_reaches_a_file(data, run, at_step, step, message):
+@pytest.mark.parametrize("overlapping", [(), ("cpu",)])
+def test_nothing_that_is_not_finite_reaches_a_file(
+    data, run, at_step, monkeypatch, step, message, overlapping
+):
+    monkeypatch.setattr(training, "OVERLAPPING", overlapping)
+
     def spoil(stepper):
         live = stepper.state().items()
         nan = {k: v * torch.nan if v.is_floating_point() else v.clone() for k, v in live}

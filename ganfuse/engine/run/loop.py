@@ -85,6 +85,9 @@ class Loop:
     task: Task
     settings: Settings
     device: torch.device
+    # Whether to queue chunks ahead of reading them. If not, it takes one step at a time, which
+    # keeps the logs the same to the last bit wherever the run is stopped.
+    overlaps: bool
     ranks: Ranks
     recorder: Recorder | None
     intervals: Intervals
@@ -100,14 +103,14 @@ class Loop:
     def run(self, display: Display) -> None:
         """Train, and hand the recorder the last state."""
         self._display = display
-        self._chunk_steps = self.task.steps_per_graph if self.device.type == "cuda" else 1
+        self._chunk_steps = self.task.steps_per_graph if self.overlaps else 1
         self._stopping = False
         self._saved_step, self._saved_at = self.step, time.time()
         self._logged_step, self._logged_at = self.step, time.time()
         self.last_step_at = time.time()
         switch = sys.getswitchinterval()
         # By default a busy recorder would keep the interpreter for 5 ms between two launches.
-        sys.setswitchinterval(1e-4)
+        sys.setswitchinterval(1e-4 if self.overlaps else switch)
         try:
             self._train()
         finally:
@@ -115,7 +118,7 @@ class Loop:
 
     def _train(self) -> None:
         total, queued = self.stepper.total_steps, self.step
-        ahead = CHUNKS_AHEAD if self.device.type == "cuda" else 0
+        ahead = CHUNKS_AHEAD if self.overlaps else 0
         running: deque[_Chunk] = deque()
         while queued < total and not self._stopping:
             end = min(queued + self._chunk_steps, self.intervals.next_stop(queued), total)
@@ -169,8 +172,7 @@ class Loop:
         self._hand_over(chunk)
         self._display.update(self.step, named)
 
-        # The CPU takes one step at a time, which keeps its logs the same wherever it is stopped.
-        if chunk.done and not any_slow and chunk.count == self._chunk_steps:
+        if self.overlaps and not any_slow and chunk.count == self._chunk_steps:
             self._chunk_steps *= 2
         self.signals.update(number for number, n in zip(SIGNALS, signalled, strict=True) if n)
         if any(signalled) and not self._stopping:

@@ -47,9 +47,14 @@ class Recorder:
         record: Record,
         task: Task,
         device: torch.device,
+        overlaps: bool,
         about: dict[str, Any],
     ) -> None:
-        """`record.step` is where the run goes on from; `about` is for `Report.write`."""
+        """`record.step` is where the run goes on from; `about` is for `Report.write`.
+
+        Without `overlaps`, validation runs in the caller's thread.
+        """
+        self._overlaps = overlaps
         self.failure: BaseException | None = None
         self._folder, self._record, self._task, self._about = folder, record, task, about
         self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
@@ -71,8 +76,7 @@ class Recorder:
     def validate(self, step: int, generator: nn.Module) -> None:
         """Score a generator, keep it if it is the best so far, and redraw preview and report."""
         _finish(self._validating)
-        if self._stream is None:
-            # On the CPU a second team of torch's threads would only slow the first.
+        if not self._overlaps:
             _finish(self._thread.submit(lambda: None))
             self._attempt(lambda: self._validate(step, generator))
         else:

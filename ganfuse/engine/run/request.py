@@ -48,7 +48,7 @@ class TrainResult:
     first_step_seconds: float = 0.0
     # From the first step to the last, validation and checkpoints on the way included.
     training_seconds: float = 0.0
-    # From the last step until every file is on disk.
+    # From the last step until it is validated and every file is on disk.
     saving_seconds: float = 0.0
     images_per_second: float = 0.0
 

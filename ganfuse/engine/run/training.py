@@ -31,6 +31,10 @@ from ganfuse.errors import GanfuseError
 
 log = logging.getLogger("ganfuse")
 
+# The devices that work while the host does something else. On the CPU, a second team of torch's
+# threads would only slow the first.
+OVERLAPPING = ("cuda",)
+
 
 def run(request: Request) -> TrainResult:
     """Train in this process, as the only rank or as one of torchrun's."""
@@ -53,6 +57,7 @@ class _Training:
     def __init__(self, request: Request, device: torch.device, ranks: Ranks) -> None:
         self.request, self.device, self.ranks = request, device, ranks
         self.leads = ranks.rank == 0
+        self.overlaps = device.type in OVERLAPPING
         self.folder = RunFolder(request.out)
         self.signals: set[int] = set()
 
@@ -178,6 +183,7 @@ class _Training:
                 task=task,
                 settings=self.settings,
                 device=self.device,
+                overlaps=self.overlaps,
                 ranks=self.ranks,
                 recorder=recorder,
                 intervals=Intervals.of(request, self.total, batch, task.steps_per_graph),
@@ -220,7 +226,7 @@ class _Training:
             "notes": notes,
             "layers": layers,
         }
-        return Recorder(self.folder, record, self.task, self.device, about)
+        return Recorder(self.folder, record, self.task, self.device, self.overlaps, about)
 
     def _result(self, step: int) -> TrainResult:
         result = TrainResult(self.folder.path, step, self.total)
@@ -251,7 +257,7 @@ class _Training:
                 images_per_second=(loop.step - first) * self.settings.batch_size / seconds,
             )
             log.info(
-                "first step after %.1f s; %d steps in %.1f s, %s; saved in %.1f s",
+                "first step after %.1f s; %d steps in %.1f s, %s; last validation and save %.1f s",
                 *(result.first_step_seconds, loop.step - first, seconds),
                 *(rate(result.images_per_second), result.saving_seconds),
             )
