@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ganfuse.kernels.graphs import capturing
 from ganfuse.kernels.launch import why_no_triton
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.weights import Weights
@@ -42,11 +43,10 @@ class _Accelerated(nn.Module):
         return self._replays[shapes](inputs)
 
     def _capture(self, fixed: list[Tensor]) -> Callable[[list[Tensor]], Tensor]:
-        graph = torch.cuda.CUDAGraph()
         with self.runtime.active():
             self.runtime.prepare(lambda: self.net(*fixed))
             self.net(*fixed)
-            with torch.cuda.graph(graph, None, self.runtime.stream, "thread_local"):
+            with capturing() as graph:
                 out = self.net(*fixed)
 
         def replay(inputs: list[Tensor]) -> Tensor:

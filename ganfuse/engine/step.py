@@ -17,6 +17,7 @@ from ganfuse.engine.sampling import Sampler
 from ganfuse.engine.settings import Settings
 from ganfuse.engine.task import Learners, Task
 from ganfuse.kernels.choice import REFERENCE, device_name
+from ganfuse.kernels.graphs import capturing
 from ganfuse.kernels.heap import keep_freed_memory
 from ganfuse.kernels.launch import why_no_triton
 from ganfuse.kernels.runtime import Runtime
@@ -224,12 +225,11 @@ class Stepper:
         # A real pass loads the libraries' kernels and NCCL's channels, which a capture cannot do.
         self._set_reducing(dist.is_initialized())
         self._idle_step()
-        pool = torch.cuda.graph_pool_handle()
+        # The graph allocates from a pool of its own, so what tuning has left cached is of no use.
+        torch.cuda.synchronize(self.device)
+        torch.cuda.empty_cache()
         for steps in sorted({1, self.task.steps_per_graph}):
-            self._graphs[steps] = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(
-                self._graphs[steps], pool, self.runtime.stream, capture_error_mode="thread_local"
-            ):
+            with capturing(self._graphs.get(1)) as self._graphs[steps]:
                 for _ in range(steps):
                     self._step()
 

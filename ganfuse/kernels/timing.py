@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import torch
 
+from ganfuse.kernels.graphs import capturing
+
 # How many calls one GPU measurement makes. Trials rotate their weights over the calls, because
 # in a real step a layer's weights come from memory and not from the cache.
 TURNS = 6
@@ -29,16 +31,10 @@ class Timer:
         return min(times) * 1e6
 
     def _replay(self, work: Callable[[int], object]) -> float:
-        """The current stream must not be the default one, which cannot be captured."""
-        graph = torch.cuda.CUDAGraph()
-        # Sharing the previous graph's pool saves allocating one for each measurement.
-        pool = None if self._graph is None else self._graph.pool()
-        graph.capture_begin(pool, capture_error_mode="thread_local")
-        try:
+        # Sharing the previous graph's memory saves allocating it for each measurement.
+        with capturing(self._graph) as graph:
             for turn in range(TURNS):
                 work(turn)
-        finally:
-            graph.capture_end()
         self._graph = graph
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(4)]
         for mark in marks:
