@@ -7,6 +7,7 @@ import timeit
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from ganfuse.engine.deployable import Arrays, Axis, Deployable
 from ganfuse.engine.modelfile import model_path
 from ganfuse.errors import GanfuseError
 from ganfuse.export.description import KEY, Description
-from ganfuse.export.half import halve
+from ganfuse.export.half import halve, spell_out_rounding
 from ganfuse.export.jobs import PathLike
 from ganfuse.export.models import ENGINE_SUFFIXES, ModelLike, OpenModel, Shapes
 from ganfuse.export.onnx_graph import trace
@@ -30,7 +31,7 @@ from ganfuse.export.samples import sample_images
 from ganfuse.export.torch_model import TorchModel, run_module
 from ganfuse.export.trt_build import Range, RangeLike, build_engine, shape_profile, tensorrt
 from ganfuse.export.trt_model import EngineModel, EngineRefusedError, companions, read_description
-from ganfuse.files import atomic
+from ganfuse.files import PARTIAL, atomic
 
 log = logging.getLogger("ganfuse")
 
@@ -230,13 +231,21 @@ def _write_graph(source: _Source, path: Path) -> Parity:
     elif description.engine is None:
         split_phases(model.graph)
     passes.RemoveUnusedNodesPass()(model)
-    passes.NameFixPass()(model)
     model.metadata_props[KEY] = description.to_json()
+    parity = _save_and_check(model, path, source)
+    if description.precision == "fp32":
+        return parity
+    spell_out_rounding(model.graph)
+    with TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as folder:
+        rounded = _save_and_check(model, Path(folder, "rounded.onnx"), source)
+    return max(parity, rounded, key=lambda found: found.mean)
+
+
+def _save_and_check(model: ir.Model, path: Path, source: _Source) -> Parity:
+    passes.NameFixPass()(model)
     ir.save(model, path)
-    del model
-    return check_parity(
-        OnnxModel(path, "cpu"), source.reference, source.deployable, description.precision
-    )
+    precision = source.description.precision
+    return check_parity(OnnxModel(path, "cpu"), source.reference, source.deployable, precision)
 
 
 def _run_engine(result: ExportedEngine, plan: bytes, source: _Source) -> ExportedEngine:

@@ -21,15 +21,11 @@ def halve(graph: ir.Graph) -> None:
     chosen = _choose(list(graph))
     halves: dict[ir.Value, ir.Value] = {}
 
-    def cast(value: ir.Value, to: ir.DataType) -> ir.Node:
-        result = ir.Value(name=f"{value.name}.{to.name}", type=ir.TensorType(to), shape=value.shape)
-        return ir.node("Cast", [value], {"to": int(to)}, outputs=[result])
-
     def half_of(value: ir.Value, user: ir.Node) -> ir.Value:
         if value in halves:
             return halves[value]
         if value.const_value is None:
-            node = cast(value, HALF)
+            node = _cast(value, HALF)
             graph.insert_before(user, node)
             halves[value] = node.outputs[0]
         else:
@@ -48,11 +44,40 @@ def halve(graph: ir.Graph) -> None:
         result = node.outputs[0]
         result.dtype = HALF
         users = list(result.uses())
-        back = cast(result, FLOAT)
+        back = _cast(result, FLOAT)
         graph.insert_after(node, back)
         halves[back.outputs[0]] = result
         for user, place in users:
             user.replace_input_with(place, back.outputs[0])
+
+
+def spell_out_rounding(graph: ir.Graph) -> None:
+    """Turn a halved graph into a float32 one that rounds wherever a GPU would.
+
+    On a CPU, ONNX Runtime runs float16 layers in float32 and drops the casts around them, which
+    hides both the rounding and the overflow of activations. It does keep a pair of casts.
+    """
+    results = [value for node in graph for value in node.outputs]
+    for value in [*graph.initializers.values(), *results]:
+        users, producer = list(value.uses()), value.producer()
+        if value.dtype != HALF or not users:
+            continue
+        casts = []
+        if producer is not None and producer.op_type != "Cast":
+            value.dtype = FLOAT
+            casts.append(_cast(value, HALF))
+        casts.append(_cast(casts[0].outputs[0] if casts else value, FLOAT))
+        if producer is None:
+            graph.insert_before(graph[0], casts)
+        else:
+            graph.insert_after(producer, casts)
+        for user, place in users:
+            user.replace_input_with(place, casts[-1].outputs[0])
+
+
+def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:
+    result = ir.Value(name=f"{value.name}.{to.name}", type=ir.TensorType(to), shape=value.shape)
+    return ir.node("Cast", [value], {"to": int(to)}, outputs=[result])
 
 
 def _choose(nodes: list[ir.Node]) -> set[ir.Node]:

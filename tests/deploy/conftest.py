@@ -1,3 +1,5 @@
+import logging
+
 import onnx_ir as ir
 import pytest
 
@@ -40,7 +42,10 @@ def trace_once(_traces, monkeypatch):
         translator = deployable.module.translator
         key = (weights, translator.task, translator.size, tuple(deployable.inputs))
         if key not in _traces:
-            _traces[key] = ir.to_proto(trace(deployable))
+            # With pytest's handlers on this logger, torch would describe every traced symbol.
+            with monkeypatch.context() as patch:
+                patch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
+                _traces[key] = ir.to_proto(trace(deployable))
         return ir.from_proto(_traces[key])
 
     monkeypatch.setattr(exporting, "trace", remembered)

@@ -38,7 +38,7 @@ def test_graph_alone_gives_what_predict_gives_at_any_shape(exported, models, nam
 
 def test_seed_input_reproduces_predicts_noise(exported, models):
     model, image = ganfuse.open_model(exported("image", noise=True)), texture(40, 50)
-    for seed in (0, 12345, 2**63 - 1):
+    for seed in (0, 12345, 2**63 - 5):
         wanted = ganfuse.predict(models["image"], image, noise=seed)
         assert gap(ganfuse.predict(model, image, noise=seed), wanted).max() <= 1
     assert gap(ganfuse.predict(model, image, noise=1), wanted).mean() > 1

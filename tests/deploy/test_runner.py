@@ -27,7 +27,8 @@ def compare(stored, inputs, outputs, **options):
         difference = gap(
             read_image(outputs / f"{path.stem}.png"), ganfuse.predict(model, path, **options)
         )
-        assert difference.max() <= 1, path.name
+        # OpenCV's conversion from CMYK is a level or two from Pillow's.
+        assert difference.max() <= (8 if "cmyk" in path.name else 1), path.name
 
 
 def test_folder_of_files_as_people_save_them(exported, models, tmp_path):

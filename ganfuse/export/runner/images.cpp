@@ -1,6 +1,7 @@
 #include "images.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <fstream>
 #include <map>
 #include <opencv2/imgcodecs.hpp>
@@ -24,6 +25,20 @@ double opaque(int depth) { return depth == CV_16U ? 65535 : 255; }
 
 bool starts(const string& bytes, const char* signature) { return bytes.rfind(signature, 0) == 0; }
 
+// The value of the orientation entry in an EXIF chunk, in either byte order.
+int orientation(const string& bytes, const char* chunk) {
+  const size_t start = bytes.find(chunk);
+  const size_t little = bytes.find(string("\x12\x01\x03\0\x01\0\0\0", 8), start);
+  const size_t big = bytes.find(string("\x01\x12\0\x03\0\0\0\x01\0", 9), start);
+  return little != string::npos ? bytes[little + 8] : big != string::npos ? bytes[big + 9] : 1;
+}
+
+void turn_upright(cv::Mat& image, int turn) {
+  if (turn >= 5 && turn <= 8) image = image.t();
+  if (turn == 2 || turn == 3 || turn == 6 || turn == 7) cv::flip(image, image, 1);
+  if (turn == 3 || turn == 4 || turn == 7 || turn == 8) cv::flip(image, image, 0);
+}
+
 cv::Mat decode(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw runtime_error("cannot be opened");
@@ -37,13 +52,11 @@ cv::Mat decode(const fs::path& path) {
     throw runtime_error("is cut short");
   }
   const cv::Mat data(1, static_cast<int>(bytes.size()), CV_8U, bytes.data());
-  // Only IMREAD_UNCHANGED keeps alpha, and only the other modes turn an image upright.
-  const int upright = cv::IMREAD_ANYDEPTH | cv::IMREAD_ANYCOLOR;
-  cv::Mat image = cv::imdecode(data, jpeg ? upright : cv::IMREAD_UNCHANGED);
+  // Only IMREAD_UNCHANGED keeps alpha, and only the other modes turn a JPEG upright.
+  cv::Mat image = cv::imdecode(data, jpeg ? cv::IMREAD_ANYCOLOR : cv::IMREAD_UNCHANGED);
   if (image.empty()) throw runtime_error("is damaged, or is not an image that OpenCV reads");
-  if (starts(bytes, "\x89PNG") && image.channels() < 4 && bytes.find("eXIf") != string::npos) {
-    image = cv::imdecode(data, upright);
-  }
+  if (starts(bytes, "\x89PNG")) turn_upright(image, orientation(bytes, "eXIf"));
+  if (starts(bytes, "RIFF")) turn_upright(image, orientation(bytes, "EXIF"));
   if (tiff && (image.channels() % 2 == 0 || cv::imcount(path.string()) > 1)) {
     throw runtime_error("has pages or extra bands, which only `ganfuse predict` reads");
   }
