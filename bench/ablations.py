@@ -62,7 +62,12 @@ def main() -> None:
         models[name] = model
         segmenter = None if name.startswith("labels") else models["labels L1"]
         scores[name] = evaluate(
-            model, data, features=args.features, segmenter=segmenter, device=args.device
+            model,
+            data,
+            features=args.features,
+            segmenter=segmenter,
+            model_scale=True,
+            device=args.device,
         )
         del scores[name]["images"]
         (args.out / "scores.json").write_text(json.dumps(scores, indent=1))

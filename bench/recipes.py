@@ -61,7 +61,9 @@ def main() -> None:
         ]
         models = {}
         for (recipe, seed), model in trials.in_groups(runs, device, args.together):
-            scores = evaluate(model, data, features=args.features, device=args.device)
+            scores = evaluate(
+                model, data, features=args.features, model_scale=True, device=args.device
+            )
             del scores["images"]
             row = {"task": task, "recipe": recipe, "seed": seed, "seconds": model.seconds}
             with (args.out / "scores.jsonl").open("a") as file:

@@ -21,6 +21,7 @@ import torch
 from torch import nn
 
 from ganfuse.engine.data.sides import sides
+from ganfuse.engine.pix2pix.scale import at_model_scale
 from ganfuse.engine.pix2pix.settings import Pix2PixSettings
 from ganfuse.engine.pix2pix.task import build_task
 from ganfuse.engine.pix2pix.translator import Translator
@@ -131,12 +132,9 @@ def strip(models: Mapping[str, Trained], data: Any, rows: int, mean: bool = Fals
     places = spread(len(examples), rows)
     pictures = []
     for place in range(len(examples)) if mean else places:
-        _, given, wanted = examples[place]
+        _, given, wanted = at_model_scale(examples[place], card)
         outputs = [*(model.translate(given) for model in models.values()), wanted]
-        shown = [source.show(given), *map(target.show, outputs)]
-        pictures.append(
-            [cv2.resize(x, card["size"][::-1], interpolation=cv2.INTER_AREA) for x in shown]
-        )
+        pictures.append([source.show(given), *map(target.show, outputs)])
     if mean:
         average = list(np.mean(pictures, axis=0).round().astype(np.uint8))
         pictures = [*(pictures[place] for place in places), average]

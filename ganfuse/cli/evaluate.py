@@ -34,6 +34,9 @@ Features = Annotated[
 Segmenter = Annotated[
     Path | None, option("A photo → labels model, for the FCN score.", SCORES, metavar="MODEL")
 ]
+ModelScale = Annotated[
+    bool, option("Resize the pairs to the size that the model works at.", SCORES, "--model-scale")
+]
 PerImage = Annotated[
     Path | None, option("Write each image's scores, worst first.", SCORES, metavar="FILE.csv")
 ]
@@ -48,6 +51,7 @@ def register(app: typer.Typer) -> None:
         per_image: PerImage = None,
         features: Features = None,
         segmenter: Segmenter = None,
+        model_scale: ModelScale = False,
         split: Split = None,
         input_side: InputSide = None,
         target: Target = None,
@@ -62,6 +66,7 @@ def register(app: typer.Typer) -> None:
             per_image=per_image,
             features=features,
             segmenter=segmenter,
+            model_scale=model_scale or None,
             split=split,
             input_side=input_side,
             target=target,

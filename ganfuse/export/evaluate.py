@@ -3,15 +3,17 @@
 import csv
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ganfuse.engine import kinds
+from ganfuse.engine.data.examples import Example
 from ganfuse.engine.data.sides import sides
 from ganfuse.engine.pix2pix.evaluation import Model
+from ganfuse.engine.pix2pix.scale import at_model_scale
 from ganfuse.engine.pix2pix.unseen import find_unseen
 from ganfuse.engine.study.make import PRACTICE, TRIALS, Study, write_study
 from ganfuse.errors import GanfuseError
@@ -87,9 +89,13 @@ def make_study(
     if unseen.trained_on:
         raise GanfuseError("The model was trained on these pairs. Give pairs that it has not seen.")
     chance, side = np.random.default_rng(seed), sides(card)[1]
+    shown: Iterable[Example] = unseen.shuffled(chance)
+    if card["task"] != "colorize":
+        # Beside a sharper photo, an enlarged output would give itself away.
+        shown = (at_model_scale(example, card) for example in shown)
     examples = (
         (example.name, side.show(translate(example.input)), side.show(example.target))
-        for example in unseen.shuffled(chance)
+        for example in shown
     )
     same_input = card["task"] == "colorize"
     return write_study(

@@ -163,6 +163,21 @@ def test_the_fcn_score_of_a_model_that_is_wrong_on_a_quarter():
         evaluate(model, pairs, features="none", segmenter=model)
 
 
+def test_a_resizing_model_can_be_scored_at_its_own_scale():
+    sizes = []
+
+    def copy(image):
+        sizes.append(image.shape[:2])
+        return image
+
+    model = Model(make_card({}, Side(), Side(), (16, 12), resize=True), copy)
+    # Stripes one pixel wide average to the input's grey.
+    pairs = [np.full((64, 48, 3), 100, np.uint8)], [np.tile(np.uint8([[60], [140]]), (64, 24, 3))]
+    assert evaluate(model, pairs, features="none")["mae"] == 40
+    assert evaluate(model, pairs, features="none", model_scale=True)["mae"] < 1
+    assert sizes == [(64, 48), (16, 12)]
+
+
 def test_deep_many_band_data_is_scored_in_its_units_and_shown_in_the_report(tmp_path):
     chance = np.random.default_rng(0)
     inputs = list(chance.integers(0, 4096, (24, 40, 36, 6), np.uint16))

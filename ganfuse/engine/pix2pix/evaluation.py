@@ -13,6 +13,7 @@ from ganfuse.engine.data.threads import in_threads
 from ganfuse.engine.metrics import colour, pixels
 from ganfuse.engine.metrics.labels import confusion, label_scores
 from ganfuse.engine.metrics.realism import CANONICAL, Realism
+from ganfuse.engine.pix2pix.scale import at_model_scale
 from ganfuse.engine.pix2pix.unseen import Unseen, find_unseen
 from ganfuse.errors import GanfuseError
 
@@ -33,6 +34,7 @@ def evaluate(
     split: str | None = None,
     features: str = CANONICAL,
     segmenter: Model | None = None,
+    model_scale: bool = False,
     input_side: str | None = None,
     target: Folder | None = None,
     extra_input: Sequence[Folder] | None = None,
@@ -51,7 +53,8 @@ def evaluate(
 
     totals: dict[str, np.ndarray] = {}
     images = []
-    outputs = ((example, model.translate(example.input)) for example in unseen)
+    examples = (at_model_scale(each, model.card) if model_scale else each for each in unseen)
+    outputs = ((example, model.translate(example.input)) for example in examples)
     for scored in in_threads(lambda pair: _score(side, *pair), outputs):
         realism.add(*scored.pictures)
         if fcn:
@@ -77,6 +80,11 @@ def evaluate(
         result["fcn"] = label_scores(totals["fcn"])
         result["fcn_on_real"] = label_scores(totals["fcn_on_real"])
     notes = _notes(unseen, side, result) + realism.notes
+    if (size := model.card["resize"]) and not model_scale:
+        notes.append(
+            f"The model works at {size[0]}×{size[1]}, and its outputs are scored at each input's "
+            "size. --model-scale scores them at its own."
+        )
     images.sort(key=lambda row: (row.get("pixel_accuracy", 0), -row["mae"]))
     return result | {"notes": notes, "images": images}
 

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ganfuse.engine.data import transforms
 from ganfuse.engine.data.examples import Example, Examples
 from ganfuse.engine.data.sides import Side, sides
 from ganfuse.engine.data.threads import in_threads
 from ganfuse.engine.metrics.labels import confusion, label_scores
 from ganfuse.engine.metrics.texture import texture_distance, texture_profile
+from ganfuse.engine.pix2pix.scale import at_model_scale
 from ganfuse.engine.pix2pix.translator import Translator
 from ganfuse.engine.pix2pix.unseen import digest, spread
 from ganfuse.engine.task import Validation
@@ -48,9 +48,8 @@ class Validator:
 
         def load(index: int) -> tuple[str, Example]:
             example = pairs[index]
-            source = _to_scale(example.input, self.input, card)
-            scaled = Example(example.name, source, _to_scale(example.target, self.target, card))
-            return digest(example), scaled
+            name, *images = at_model_scale(example, card)
+            return digest(example), Example(name, *(_centre(x, *card["size"]) for x in images))
 
         loaded = list(in_threads(load, spread(len(pairs), most)))
         choosing = loaded[1::2] if held_out and len(loaded) >= FEWEST_TO_CHOOSE else []
@@ -121,20 +120,9 @@ class Hand:
         return texture_profile((batch * scale + shift).clamp(-1, 1))
 
 
-def _to_scale(image: np.ndarray, side: Side, card: dict[str, Any]) -> np.ndarray:
-    """Resize as the model does, or else cut a training crop from the centre."""
-    height, width = card["size"]
-    if not card["resize"] or image.shape[:2] == (height, width):
-        top, left = np.maximum(0, np.subtract(image.shape[:2], (height, width))) // 2
-        return image[top : top + height, left : left + width].copy()
-    layers = _to_tensor(image)[None].split([part.channels for part in side.pieces], 1)
-    resized = [
-        (transforms.resize_nearest if part.kind == "labels" else transforms.resize)(
-            x, height, width
-        )
-        for part, x in zip(side.pieces, layers, strict=True)
-    ]
-    return side.finish(_to_host(torch.cat(resized, 1)[0]))
+def _centre(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    top, left = np.maximum(0, np.subtract(image.shape[:2], (height, width))) // 2
+    return image[top : top + height, left : left + width].copy()
 
 
 def _to_tensor(image: np.ndarray) -> Tensor:

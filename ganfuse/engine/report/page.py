@@ -123,4 +123,5 @@ def _averaged(points: np.ndarray) -> list[list[float]]:
 
 
 def _cells(row: Mapping[str, Any]) -> dict[str, str]:
-    return {name: f"{x:.6g}" if isinstance(x, float) else str(x) for name, x in row.items()}
+    given = {name: x for name, x in row.items() if x not in (None, [], ())}
+    return {name: f"{x:.6g}" if isinstance(x, float) else str(x) for name, x in given.items()}
