@@ -31,7 +31,7 @@ def halve(graph: ir.Graph) -> None:
         else:
             with np.errstate(over="ignore"):  # The parity check refuses what overflows.
                 tensor = ir.tensor(value.const_value.numpy().astype(np.float16))
-            halves[value] = ir.val(f"{value.name}.half", HALF, tensor.shape, const_value=tensor)
+            halves[value] = ir.val(f"{value.name}.half", HALF, value.shape, const_value=tensor)
             graph.register_initializer(halves[value])
         return halves[value]
 

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 from ganfuse.engine.data.folders import list_images
 from ganfuse.errors import GanfuseError
+from ganfuse.files import atomic
 
 log = logging.getLogger("ganfuse")
 PathLike = str | os.PathLike[str]
+# Tells a folder of earlier outputs from a folder of the user's own inputs.
+MARK = ".ganfuse-outputs"
 
 
 class Job(NamedTuple):
@@ -24,8 +27,9 @@ class Job(NamedTuple):
 def find_jobs(
     inputs: Sequence[Any], extra_input: Sequence[PathLike] = (), out: PathLike | None = None
 ) -> list[Job]:
-    """A job for each array, file, and image in a folder. `out` is not searched for inputs."""
-    skip = [*extra_input, *([] if out is None else [out])]
+    """A job for each array, file, and image in a folder. A marked `out` is not searched."""
+    marked = out is not None and os.path.exists(os.path.join(out, MARK))
+    skip = [*extra_input, *([out] if out and marked else [])]
     jobs = []
     for number, given in enumerate(inputs):
         if not isinstance(given, str | os.PathLike):
@@ -79,6 +83,18 @@ def destinations(jobs: Sequence[Job], out: PathLike, suffix: str) -> dict[Path, 
                 "or predict them into different folders."
             )
     return planned
+
+
+def mark_outputs(inputs: Sequence[Any], jobs: Sequence[Job], out: PathLike) -> None:
+    """Mark an `out` that lies in an input folder and holds no input, so that a rerun skips it."""
+    folder = Path(out).resolve()
+    given = {Path(path).resolve() for path in inputs if isinstance(path, str | os.PathLike)}
+    if given.isdisjoint(folder.parents):
+        return
+    files = (image for job in jobs for image in job.images if isinstance(image, str))
+    if not any(Path(file).resolve().is_relative_to(folder) for file in files):
+        with atomic(folder / MARK) as mark:
+            mark.touch()
 
 
 def label(job: Job) -> str:

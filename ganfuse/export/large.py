@@ -1,6 +1,6 @@
 """Translate a large image with torch, holding only its input and output whole, in their dtypes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,9 @@ def translate_large(
     model: TorchModel,
     image: np.ndarray,
     tile: int,
-    resize: bool = True,
-    seed: int | None = None,
+    resize: bool,
+    seed: int | None,
+    progress: Callable[[float], None],
 ) -> np.ndarray:
     """What `Translator` gives for a conformed H×W×C image, finished in the targets' dtype."""
     # The hole lies in the whole image, so no window can find it for itself.
@@ -52,7 +53,7 @@ def translate_large(
     tiler = Tiler(generator, read, (len(rows), len(columns)), tile, keep, keys)
     result = np.empty((*image.shape[:2], translator.target.channels), translator.target.dtype)
     with full_precision(model.device):
-        parts = _trim(tiler.tiles(), small.shape[:2])
+        parts = _trim(tiler.tiles(progress), small.shape[:2])
         if size:
             parts = _enlarge(translator, parts, size, image)
         for place, output in parts:
@@ -99,7 +100,7 @@ def _enlarge(translator: Translator, parts: Parts, size: list[int], image: np.nd
     output = None
     for place, part in parts:
         output = part.new_empty(1, part.shape[1], *size) if output is None else output
-        output[(..., *place)] = part
+        output[:, :, place[0], place[1]] = part
     assert output is not None
     resize = transforms.resize_nearest if translator.target.kind == "labels" else transforms.resize
     tall = resize(output, len(image), size[1])

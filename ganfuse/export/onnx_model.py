@@ -5,11 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from ganfuse.errors import GanfuseError
 from ganfuse.export.description import Description
 from ganfuse.export.models import OpenModel, Shapes
+
+try:
+    import onnxruntime as ort
+except ModuleNotFoundError as error:
+    raise GanfuseError(
+        "Exporting, and running .onnx files, need ONNX Runtime. Run `pip install onnxruntime`, or "
+        "`pip install onnxruntime-gpu` for an NVIDIA GPU, but never both."
+    ) from error
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _ERRORS_ONLY = 3

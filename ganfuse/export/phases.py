@@ -34,7 +34,7 @@ def split_phases(graph: ir.Graph) -> None:
             taps = weight[:, :, _TAPS[row]][:, :, :, _TAPS[column]].swapaxes(0, 1)
             tensor = ir.tensor(np.ascontiguousarray(taps))
             part = ir.val(
-                f"{stored.name}.{row}{column}", tensor.dtype, tensor.shape, const_value=tensor
+                f"{stored.name}.{row}{column}", tensor.dtype, taps.shape, const_value=tensor
             )
             graph.register_initializer(part)
             pads = {"pads": [1 - row, 1 - column, row, column]}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ganfuse.engine.data.pairs import Pair, Pairing
 from ganfuse.engine.data.sides import Side
 from ganfuse.engine.images import write_image
 from ganfuse.errors import GanfuseError
-from ganfuse.export.jobs import Job, PathLike, destinations, find_jobs, label
+from ganfuse.export.jobs import Job, PathLike, destinations, find_jobs, label, mark_outputs
 from ganfuse.export.models import ModelLike, open_model
 from ganfuse.export.translation import Translation
 
@@ -33,7 +33,7 @@ def predict(
     resize: bool = True,
     extra_input: PathLike | Sequence[PathLike] = (),
     input_side: str | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Callable[[float, int], None] | None = None,
 ) -> Any:
     """Translate images with a pix2pix model.
 
@@ -47,7 +47,8 @@ def predict(
         resize: False runs the net at each image's own scale, whatever it was trained at.
         extra_input: Folders of further input channels, paired by name.
         input_side: "left" or "right" takes that half of side-by-side images.
-        progress: Called with the numbers of images done and in all.
+        progress: Called with the number of images done, which has a fraction while one is tiled,
+            and the number in all.
 
     Returns:
         With `out`, the paths written. Without it, H×W×C arrays in the targets' dtype and units:
@@ -61,13 +62,14 @@ def predict(
     stacked = getattr(inputs, "ndim", 0) == 4
     several = stacked or isinstance(inputs, list | tuple | Iterator)
     extras = [extra_input] if isinstance(extra_input, str | os.PathLike) else list(extra_input)
-    given: Any = inputs if several else [inputs]
-    jobs = find_jobs(list(given), extras, out)
+    given = list(cast(Any, inputs)) if several else [inputs]
+    jobs = find_jobs(given, extras, out)
     opened = open_model(model, device)
     translate = Translation(opened, tile, noise, resize, len(jobs))
     read = partial(_read, translate.source, input_side)
     if out is not None:
         planned = destinations(jobs, out, translate.target.suffix)
+        mark_outputs(given, jobs, out)
         _run(list(planned.values()), read, translate, list(planned), progress)
         return list(planned)
     outputs = _run(jobs, read, translate, None, progress)
@@ -92,7 +94,7 @@ def _run(
     read: Callable[[Job], np.ndarray],
     translate: Translation,
     paths: Sequence[Path] | None,
-    progress: Callable[[int, int], None] | None,
+    progress: Callable[[float, int], None] | None,
 ) -> list[np.ndarray]:
     threads = min(16, (os.cpu_count() or 1) + 1)
     reads: deque[Future[np.ndarray]] = deque()
@@ -100,6 +102,8 @@ def _run(
     outputs, problems = [], []
     with ThreadPoolExecutor(threads) as pool:
         for number, job in enumerate(jobs):
+            if progress:
+                translate.progress = partial(_report, progress, number, len(jobs))
             try:
                 image = reads.popleft().result() if reads else read(job)
                 ahead = min(threads, QUEUE_BYTES // image.nbytes)
@@ -119,14 +123,17 @@ def _run(
                 while len(writes) > min(threads, QUEUE_BYTES // output.nbytes):
                     writes.popleft().result()
             del output
-            if progress:
-                progress(number + 1, len(jobs))
+            translate.progress(1)
         for write in writes:
             write.result()
     if problems:
         heading = f"{len(problems)} of {len(jobs)} inputs failed, and the rest were written:"
         raise GanfuseError("\n  ".join([heading, *problems]))
     return outputs
+
+
+def _report(progress: Callable[[float, int], None], done: int, total: int, share: float) -> None:
+    progress(done + share, total)
 
 
 def _named(job: Job, translate: Translation, image: np.ndarray) -> np.ndarray:

@@ -91,11 +91,12 @@ class Tiler:
         self.kept: dict[int, Tensor] = {}
         self.statistics: dict[int, tuple[Tensor, Tensor]] = {}
 
-    def tiles(self) -> Iterator[tuple[Window, Tensor]]:
-        """The output, tile by tile."""
+    def tiles(self, progress: Callable[[float], None]) -> Iterator[tuple[Window, Tensor]]:
+        """The output, tile by tile. `progress` is told the share of the layers that is done."""
         last = len(self.layers) - 1
         for index in range(last):
             self._sweep(index)
+            progress((index + 1) / len(self.layers))
         for window in self._grid(last):
             yield window, self._finish(last, window, *self._convolved(last, window))
 

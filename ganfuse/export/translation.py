@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from itertools import product
 from typing import TYPE_CHECKING, cast
 
@@ -49,6 +50,8 @@ class Translation:
         self.source, self.target = sides(model.card)
         self.seed = {} if noise is None else {"seed": np.array([noise], np.int64)}
         self.sizes: Counter[tuple[int, ...]] = Counter()
+        # Told the share of a tiled image that is done.
+        self.progress: Callable[[float], None] = lambda share: None
         if model.exported:
             model.check_names(["image", *self.seed])
             if not resize and model.card["resize"]:
@@ -69,7 +72,7 @@ class Translation:
                 f"{height}×{width} does not fit in memory, and {self.model.path} "
                 f"cannot be tiled: {reason}"
             )
-        log.info("a %d×%d image is too large to run whole, so it runs in tiles", height, width)
+        log.info("a %d×%d image is too large to run whole, so it runs in parts", height, width)
         return self._tiled(image, TILE)
 
     def _whole(self, image: np.ndarray) -> np.ndarray:
@@ -86,7 +89,7 @@ class Translation:
             from ganfuse.export.large import translate_large
 
             return translate_large(
-                cast("TorchModel", self.model), image, tile, self.resize, self.noise
+                cast("TorchModel", self.model), image, tile, self.resize, self.noise, self.progress
             )
         # Without statistics to share, a tile is exact if its margin covers all that it can see.
         net = self.model.card["generator"]
@@ -99,6 +102,7 @@ class Translation:
             part = image[top - above : top + step + margin, left - before : left + step + margin]
             output = self._whole(part)[above : above + step, before : before + step]
             result[top : top + step, left : left + step] = output
+            self.progress(top / len(image))
         return result
 
     def _why_whole(self) -> str | None:
@@ -131,7 +135,8 @@ class Translation:
         if self.model.exported:
             import psutil
 
-            return bool(self._why_whole()) and needed <= psutil.virtual_memory().available
+            # A graph's tiles overlap widely, so they are the last resort.
+            return needed <= psutil.virtual_memory().available
         return needed <= cast("TorchModel", self.model).free_gpu_bytes() // 2
 
     def _fusing_pays(self, size: tuple[int, ...]) -> bool:

@@ -39,7 +39,7 @@ def test_command_mirrors_a_folder_at_each_images_size(models, tmp_path):
     words = ["predict", models["image"], tmp_path / "in", tmp_path / "in/a.v1.jpg", "--out", out]
     for _ in range(2):  # The second run must not take the first one's outputs for inputs.
         assert CliRunner().invoke(build_app(), map(str, words)).exit_code == 0
-        assert len(files(out)) == 3
+        assert len(list(out.rglob("*.png"))) == 3
     for name in sizes:
         alone = ganfuse.predict(models["image"], tmp_path / "in" / name)
         assert alone.shape == (*sizes[name], 3)
@@ -90,7 +90,8 @@ def test_noise_follows_the_seed_and_not_the_batch(models):
 
 
 @pytest.mark.parametrize(
-    "clash", ["same folder", "linked folder", "linked file", "stem", "case", "two folders"]
+    "clash",
+    ["same folder", "subfolder", "linked folder", "linked file", "stem", "case", "two folders"],
 )
 def test_clashes_are_refused_before_anything_is_written(models, tmp_path, clash):
     source, out = tmp_path / "in", tmp_path / "out"
@@ -99,6 +100,9 @@ def test_clashes_are_refused_before_anything_is_written(models, tmp_path, clash)
         write_image(source / name, texture(8, 8))
     if clash == "same folder":
         out = source
+    elif clash == "subfolder":
+        out = source / "more"
+        write_image(out / "a.png", texture(8, 8))
     elif clash == "linked folder":
         out.symlink_to(source)
     elif clash == "linked file":

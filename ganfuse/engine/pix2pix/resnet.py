@@ -56,7 +56,7 @@ class ResNet(nn.Module):
 
     def stack(self, x: Tensor, keys: Tensor | None = None) -> Tensor:
         """The net itself, for sides that are multiples of 4."""
-        kept = {}
+        kept: dict[int, Tensor] = {}
         for index, (block, margin) in enumerate(zip(self.blocks, self.margins, strict=True)):
             x = block(F.pad(x, [margin] * 4, "reflect") if margin else x, keys, index)
             if index in self.shortcuts:
