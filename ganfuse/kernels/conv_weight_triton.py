@@ -40,7 +40,7 @@ _FOR_UPDATES = (
     Tile(64, 64, 32, 8, 3),
     Tile(64, 32, 32, 4, 3),
     Tile(16, 128, 16, 4, 2),
-    Tile(32, 128, 16, 4, 2),
+    Tile(32, 64, 16, 4, 2),
 )
 # The update holds five values for each result, which larger tiles have no registers for.
 _MOST_UPDATES_A_THREAD = 32

@@ -25,6 +25,9 @@ def launch(
     """
     overlap = capability() >= (9, 0)
     options.update(OVERLAP=overlap, launch_pdl=overlap and early)
+    if capability() != (9, 0) or options.get("UNROLL"):
+        # Given no limit, ptxas sets itself a low one, and for these it then spills to keep to it.
+        options["maxnreg"] = min(255, 2048 // options.get("num_warps", 4))
     compiled = _compiling.get()
     if compiled is None:
         kernel[grid](*args, **options)

@@ -2,7 +2,7 @@
 
 python -m tests.kernels.ahead_of_time SM [all]
 
-Without `all` it takes each tile once, in the kernel and mode that need the most registers. This is
+Without `all` it takes each variant once, and leaves out the smallest matrix tiles. This is
 a program of its own because Triton cannot interpret and compile in one process.
 """
 
@@ -62,7 +62,9 @@ def work(everything):
                 family if everything else family[0],
                 *re.findall(r"tma|statistics|taps|merged|swapped|\d+x\d+\S*(?: w\d)?", name),
             )
-            if key not in seen:
+            size = re.search(r"(\d+)x(\d+)x", name)
+            small = size and int(size[1]) * int(size[2]) < 64 * 64 and "taps" not in name
+            if key not in seen and (everything or not small):
                 seen.add(key)
                 yield f"{family} {name}", run
 
