@@ -37,7 +37,7 @@ def evaluate(
     `options` belong to the model's kind; docs/evaluation.md lists them. The result's "images"
     holds each image's scores, worst first, and `per_image` writes them to a .csv or .tsv file.
     """
-    table = per_image and _table_path(Path(per_image))
+    table = _table_path(Path(per_image)) if per_image else None
     opened = open_model(model, device)
     kind = opened.card["kind"]
     score = kinds.part(kind, "evaluation").evaluate
