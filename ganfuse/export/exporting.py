@@ -23,6 +23,7 @@ from ganfuse.export.description import KEY, Description
 from ganfuse.export.half import halve, spell_out_rounding
 from ganfuse.export.jobs import PathLike
 from ganfuse.export.models import ENGINE_SUFFIXES, ModelLike, OpenModel, Shapes
+from ganfuse.export.norms import sum_by_rows
 from ganfuse.export.onnx_graph import trace
 from ganfuse.export.onnx_model import OnnxModel
 from ganfuse.export.parity import Parity, check_parity
@@ -226,6 +227,7 @@ def _write_graph(source: _Source, path: Path) -> Parity:
     description = source.description
     log.info("tracing the model")
     model = trace(source.deployable)
+    sum_by_rows(model.graph)
     if description.precision == "fp16":
         halve(model.graph)
     elif description.engine is None:

@@ -11,7 +11,6 @@ import ganfuse
 from ganfuse.cli import build_app
 from ganfuse.engine.data.sides import sides
 from ganfuse.engine.images import write_image
-from ganfuse.engine.modelfile import save_model
 from ganfuse.errors import GanfuseError
 from ganfuse.export import exporting
 from ganfuse.export.parity import measure
@@ -57,7 +56,18 @@ def test_fp16_keeps_statistics_and_both_ends_in_fp32(exported):
 
     full, half = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
     assert weights("Conv", "ConvTranspose") == [full, half, half, half, half, full]
-    assert weights("InstanceNormalization") == [full] * 3
+    inferred = onnx.shape_inference.infer_shapes(onnx.load(path)).graph.value_info
+    types = {value.name: value.type.tensor_type.elem_type for value in inferred}
+    sums = [types[node.input[0]] for node in graph.node if node.op_type == "ReduceMean"]
+    assert sums == [full] * 12
+
+
+def test_statistics_of_a_large_blank_image_do_not_drift(exported, models):
+    image = np.full((2048, 2048, 3), 231, np.uint8).transpose(2, 0, 1)[None]
+    found, wanted = (
+        ganfuse.open_model(m).run(image=image) for m in (exported("image"), models["image"])
+    )
+    assert gap(found, wanted).max() < 0.1
 
 
 def test_running_statistics_are_folded(exported):
@@ -103,13 +113,21 @@ def test_a_wrong_graph_fails_and_leaves_the_old_file(
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"m.onnx": "older"}
 
 
-def test_activations_that_overflow_fp16_fail(models, tmp_path):
-    stored = ganfuse.load_model(models["image"])
-    stored.generator.stack.blocks[0].weight *= 100
-    stored.generator.stack.blocks[1].weight *= 10000
-    save_model(tmp_path / "m.safetensors", stored.card, stored.generator)
+def test_activations_that_overflow_fp16_fail(models, tmp_path, trace_once, monkeypatch):
+    trace = exporting.trace
+
+    def amplified(deployable):
+        """The weights still fit fp16, and the next norm undoes their scale."""
+        model = trace(deployable)
+        weight = [node for node in model.graph if node.op_type == "Conv"][1].inputs[1]
+        values = weight.const_value.numpy()
+        weight.const_value = exporting.ir.tensor(values * (60000 / np.abs(values).max()))
+        return model
+
+    monkeypatch.setattr(exporting, "trace", amplified)
+    assert ganfuse.export_onnx(models["image"], tmp_path / "m.onnx").parity.largest < 0.1
     with pytest.raises(GanfuseError, match="--precision fp32"):
-        ganfuse.export_onnx(tmp_path / "m.safetensors", tmp_path / "m.onnx", precision="fp16")
+        ganfuse.export_onnx(models["image"], tmp_path / "m.onnx", precision="fp16")
 
 
 @pytest.mark.parametrize(
