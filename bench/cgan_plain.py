@@ -98,8 +98,7 @@ def nets(settings: CganSettings) -> tuple[nn.Module, nn.Module]:
         )
     width = settings.width
     return Joined(
-        *(nn.Identity(), linear(CLASSES, 50), linear(NOISE + 50, 256), _leaky()),
-        *(_normed(256, 2 * width * 49), Maps(7)),
+        *(nn.Identity(), nn.Identity(), _normed(NOISE + CLASSES, 2 * width * 49), Maps(7)),
         *(nn.ConvTranspose2d(2 * width, width, 4, 2, 1, bias=False), nn.BatchNorm2d(width)),
         *(_leaky(), nn.ConvTranspose2d(width, 1, 4, 2, 1), nn.Tanh()),
     ), Scorer(width, settings.norm == "batch")

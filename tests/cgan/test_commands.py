@@ -95,7 +95,7 @@ def test_sample_refuses(run, options, message):
 
 def test_a_collapsed_class_is_named():
     task = build_task(patches(30), tiny(), torch.device("cpu"))
-    torch.nn.init.zeros_(task.generator.fork.trunk[0].weight)
+    torch.nn.init.zeros_(task.generator.seed.blocks[0].weight)
     (warning,) = task.validate(task.generator.eval()).warnings
     assert warning.startswith("classes blue [b], green, Red have collapsed")
 

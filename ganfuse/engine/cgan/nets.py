@@ -5,6 +5,7 @@ batches of (images, labels) and gives a row of scores for each image.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +14,30 @@ from torch import Tensor, nn
 from ganfuse.engine.cgan.settings import NOISE_SIZE
 from ganfuse.kernels.block import BlockSpec, NormKind
 from ganfuse.kernels.maxout import Fork, MaxoutSpec
+from ganfuse.kernels.maxout_layer import as_rows
 from ganfuse.kernels.stack import Stack
 
 # Channels, height and width.
 Shape = tuple[int, int, int]
 Batch = tuple[Tensor, Tensor]
+
+
+class Spreads(NamedTuple):
+    """The paper's nets start uniform in ± these: for the noise, the labels, and all else."""
+
+    noise: float
+    asked: float
+    generator: float
+    given: float
+    discriminator: float
+
+
+# "narrow" is what Goodfellow's code has for the unconditional nets. Under SGD the drawings then
+# start nearly alike, and stay so; "wide" starts them about as varied as real images.
+SPREADS = {
+    "narrow": Spreads(0.05, 0.05, 0.05, 0.005, 0.005),
+    "wide": Spreads(0.2, 0.4, 0.15, 0.5, 0.02),
+}
 
 
 class Generator(nn.Module):
@@ -35,23 +55,27 @@ class PaperGenerator(Generator):
 
     low = 0.0
 
-    def __init__(self, shape: Shape, classes: int, label_spread: float = 0.05) -> None:
+    def __init__(self, shape: Shape, classes: int, spreads: Spreads = SPREADS["narrow"]) -> None:
         super().__init__(shape)
+        self.classes = classes
         self.fork = Fork(
             [
-                MaxoutSpec(NOISE_SIZE, 200, activation="relu", spread=0.05),
-                MaxoutSpec(classes, 1000, activation="relu", spread=label_spread),
+                MaxoutSpec(NOISE_SIZE, 200, activation="relu", spread=spreads.noise),
+                MaxoutSpec(classes, 1000, activation="relu", spread=spreads.asked),
             ],
             [
-                MaxoutSpec(1200, 1200, activation="relu", spread=0.05),
-                MaxoutSpec(1200, math.prod(shape), activation="sigmoid", spread=0.05),
+                MaxoutSpec(1200, 1200, activation="relu", spread=spreads.generator),
+                MaxoutSpec(1200, math.prod(shape), activation="sigmoid", spread=spreads.generator),
             ],
         )
 
+    @torch.no_grad()
     def start_from(self, mean: Tensor) -> None:
-        """Set the output's bias so that the first drawings are near this H×W×C mean image."""
-        with torch.no_grad():
-            self.get_parameter("fork.trunk.1.bias").copy_(mean.flatten().logit(1e-4))
+        """Set the output's bias so that the first drawings vary about this H×W×C mean image."""
+        logits = self.fork(
+            (torch.randn(500, NOISE_SIZE), torch.randint(self.classes, (500,)))
+        ).logit(1e-7)
+        self.get_parameter("fork.trunk.1.bias").add_(mean.flatten().logit(1e-4) - logits.mean(0))
 
     def forward(self, batch: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
         return _maps(self.fork(batch), self.shape)
@@ -62,7 +86,7 @@ class EmbeddingGenerator(Generator):
 
     def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__(shape)
-        self.fork = _joined(NOISE_SIZE, classes, _embedding_size(classes), 128)
+        self.fork = _joined(NOISE_SIZE, classes, 128)
         hidden = [_linear(size, 2 * size, norm="batch") for size in (128, 256, 512)]
         last = BlockSpec(1024, math.prod(shape), 1, 1, 0, bias=True, activation="tanh")
         self.stack = Stack([*hidden, last])
@@ -72,13 +96,17 @@ class EmbeddingGenerator(Generator):
 
 
 class ConvGenerator(Generator):
-    """Noise and the label's embedding → a map under 8 pixels long, doubled up to the image."""
+    """Noise and the one-hot label → a map under 8 pixels long, doubled up to the image.
+
+    The label starts faint beside the noise. With a learned embedding it takes over before the
+    noise means anything, and each class collapses to one picture.
+    """
 
     def __init__(self, shape: Shape, classes: int, width: int = 32) -> None:
         super().__init__(shape)
         sizes, self.seed_shape = _pyramid(shape, width)
-        self.fork = _joined(NOISE_SIZE, classes, 50, 256)
-        self.seed = Stack([_linear(256, math.prod(self.seed_shape), norm="batch")])
+        self.classes = classes
+        self.seed = Stack([_linear(NOISE_SIZE + classes, math.prod(self.seed_shape), norm="batch")])
         hidden = [
             BlockSpec(sizes[level], sizes[level - 1], transposed=True, norm="batch")
             for level in range(len(sizes) - 1, 1, -1)
@@ -87,7 +115,10 @@ class ConvGenerator(Generator):
         self.stack = Stack([*hidden, last])
 
     def forward(self, batch: Batch, keys: Tensor | None = None, stream: int = 0) -> Tensor:
-        seed = self.seed(self.fork(batch)[:, :, None, None])
+        noise, labels = batch
+        one_hot = as_rows(labels, self.classes, noise.dtype)
+        given = (x.to(next(self.parameters()).dtype)[:, :, None, None] for x in (noise, one_hot))
+        seed = self.seed(tuple(given))
         canvas = self.stack(_maps(seed, self.seed_shape))
         _, height, width = self.shape
         return canvas if canvas.shape[2:] == (height, width) else canvas[:, :, :height, :width]
@@ -111,16 +142,16 @@ def paper_discriminator(
     joint_pieces: int = 4,
     dropout: float = 0.5,
     image_dropout: float = 0.2,
-    label_spread: float = 0.005,
+    spreads: Spreads = SPREADS["narrow"],
 ) -> FlatDiscriminator:
     """Image → maxout 240 × 5 and label → maxout 50 × 5; both → maxout 240 → logit."""
     branches = [
-        MaxoutSpec(math.prod(shape), 240, 5, dropout=dropout, spread=0.005),
-        MaxoutSpec(classes, 50, 5, dropout=dropout, spread=label_spread),
+        MaxoutSpec(math.prod(shape), 240, 5, dropout=dropout, spread=spreads.discriminator),
+        MaxoutSpec(classes, 50, 5, dropout=dropout, spread=spreads.given),
     ]
     trunk = [
-        MaxoutSpec(290, 240, joint_pieces, dropout=dropout, spread=0.005),
-        MaxoutSpec(240, 1, spread=0.005),
+        MaxoutSpec(290, 240, joint_pieces, dropout=dropout, spread=spreads.discriminator),
+        MaxoutSpec(240, 1, spread=spreads.discriminator),
     ]
     return FlatDiscriminator(Fork(branches, trunk, [image_dropout, 0.0]))
 
@@ -129,9 +160,7 @@ def embedding_discriminator(shape: Shape, classes: int, dropout: float = 0.4) ->
     """Pixels and the label's embedding → 512 → 512 → 512 → logit."""
     dropped = MaxoutSpec(512, 512, activation="leaky", dropout=dropout)
     rest = dropped, dropped, MaxoutSpec(512, 1)
-    return FlatDiscriminator(
-        _joined(math.prod(shape), classes, _embedding_size(classes), 512, *rest)
-    )
+    return FlatDiscriminator(_joined(math.prod(shape), classes, 512, *rest))
 
 
 class ConvDiscriminator(nn.Module):
@@ -170,14 +199,11 @@ def _pyramid(shape: Shape, width: int) -> tuple[list[int], Shape]:
     return sizes, (sizes[-1], rows, columns)
 
 
-def _joined(inputs: int, classes: int, embedding: int, units: int, *rest: MaxoutSpec) -> Fork:
+def _joined(inputs: int, classes: int, units: int, *rest: MaxoutSpec) -> Fork:
     """An input beside its label's embedding, which starts at unit variance → `units` → `rest`."""
+    embedding = min(max(classes, 10), 100)
     first = MaxoutSpec(inputs + embedding, units, activation="leaky")
     return Fork([inputs, MaxoutSpec(classes, embedding, spread=math.sqrt(3))], [first, *rest])
-
-
-def _embedding_size(classes: int) -> int:
-    return min(max(classes, 10), 100)
 
 
 def _linear(inputs: int, outputs: int, norm: NormKind = "none") -> BlockSpec:

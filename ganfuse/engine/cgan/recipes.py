@@ -22,6 +22,8 @@ def paper() -> CganSettings:
         lr_divisor=1.00004,
         beta1=0.5,
         final_beta1=0.7,
+        image_dropout=0.5,
+        spreads="wide",
     )
 
 

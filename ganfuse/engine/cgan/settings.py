@@ -51,6 +51,8 @@ class CganSettings(Settings):
     dropout: float = 0.5
     image_dropout: float = 0.2
     joint_pieces: int = 4
+    # How far from zero the maxout nets' first weights lie.
+    spreads: Literal["narrow", "wide"] = "narrow"
 
     # The paper's schedule: the rate is divided by this at each step, down to a millionth, and the
     # momentum moves from `beta1` to `final_beta1` over 125,000 steps (250 epochs of MNIST).

@@ -40,7 +40,7 @@ def build_task(
     for warning in classes.warnings:
         log.warning("%s", warning)
     settings = replace(settings, nets=card.nets, width=card.width, noise=card.noise)  # type: ignore[arg-type]
-    generator = build_generator(card.to_json())
+    generator = _generator(card, settings.spreads)
     if isinstance(generator, nets.PaperGenerator):
         generator.start_from(torch.from_numpy(classes.train.images.mean(0) / 255))
     discriminator = _discriminator(card, settings)
@@ -61,11 +61,15 @@ def build_task(
 
 def build_generator(card: dict[str, Any]) -> nets.Generator:
     """An untrained generator of the card's architecture."""
-    read = Card.from_json(card)
-    if read.nets == "conv":
-        return nets.ConvGenerator(read.shape, len(read.classes), read.width)
-    build = nets.PaperGenerator if read.nets == "maxout" else nets.EmbeddingGenerator
-    return build(read.shape, len(read.classes))
+    return _generator(Card.from_json(card), "narrow")
+
+
+def _generator(card: Card, spreads: str) -> nets.Generator:
+    if card.nets == "conv":
+        return nets.ConvGenerator(card.shape, len(card.classes), card.width)
+    if card.nets == "embedding":
+        return nets.EmbeddingGenerator(card.shape, len(card.classes))
+    return nets.PaperGenerator(card.shape, len(card.classes), nets.SPREADS[spreads])
 
 
 def _discriminator(card: Card, settings: CganSettings) -> nn.Module:
@@ -75,7 +79,12 @@ def _discriminator(card: Card, settings: CganSettings) -> nn.Module:
     if card.nets == "embedding":
         return nets.embedding_discriminator(shape, classes, settings.dropout)
     return nets.paper_discriminator(
-        shape, classes, settings.joint_pieces, settings.dropout, settings.image_dropout
+        shape,
+        classes,
+        settings.joint_pieces,
+        settings.dropout,
+        settings.image_dropout,
+        nets.SPREADS[settings.spreads],
     )
 
 
