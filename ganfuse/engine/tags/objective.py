@@ -10,15 +10,24 @@ from ganfuse.engine.tags.nets import Generator
 from ganfuse.engine.tags.settings import NOISE_SIZE
 from ganfuse.engine.tags.vote import SHARPNESS
 from ganfuse.engine.task import Learners, Objective, frozen
+from ganfuse.kernels.noise import noise
 from ganfuse.kernels.verdict import Verdict
+
+# A random stream that the class-conditional step leaves free.
+BLUR = 600
 
 
 @dataclass(frozen=True)
 class TagGame:
-    """With no `word_weight` this is the paper's objective; without D it is the word term alone."""
+    """With no `word_weight` and no `word_noise` this is the paper's objective.
+
+    Real word vectors are a few isolated points, which D tells from any sample at once, and then
+    it teaches G little. Noise on what D sees spreads both until they overlap.
+    """
 
     adversarial_weight: float
     word_weight: float
+    word_noise: float
 
     @property
     def loss_names(self) -> tuple[str, ...]:
@@ -48,13 +57,17 @@ class TagGame:
             fake = generator((draw_noise(keys, NOISE_SIZE), photo), keys=keys, stream=DRAWING)
             losses, terms = [], []
             if discriminator is not None:
-                both = (fake.detach(), photo), (real, photo)
+                shown = fake
+                if self.word_noise:
+                    blur = noise(keys, BLUR, fake.shape[1], "normal")
+                    shown, real = (x.add(blur, alpha=self.word_noise) for x in (fake, real))
+                both = (shown.detach(), photo), (real, photo)
                 logits = discriminator(*both, keys=keys, stream=JUDGING)
-                losses.append(of_discriminator(logits, ()))
+                losses.append(of_discriminator(logits))
                 learn.discriminator(losses[0])
                 with frozen(discriminator):
-                    logits = discriminator((fake, photo), keys=keys, stream=FOOLING)
-                losses.append(of_generator(logits, ()))
+                    logits = discriminator((shown, photo), keys=keys, stream=FOOLING)
+                losses.append(of_generator(logits))
                 terms.append(self.adversarial_weight * losses[-1])
             if self.word_weight:
                 losses.append(of_word(fake, batch[1]))

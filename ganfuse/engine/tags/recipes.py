@@ -7,7 +7,7 @@ from ganfuse.engine.tags.settings import TagsSettings
 
 def joint() -> TagsSettings:
     """Small nets on DINOv2 features, tuned on photos held out of Corel5k's training set."""
-    return TagsSettings(epochs=20, lr=1e-3, decay=0.5, ema=0.99)
+    return TagsSettings(lr=1e-3, decay=0.5, ema=0.99)
 
 
 def paper() -> TagsSettings:
@@ -17,12 +17,12 @@ def paper() -> TagsSettings:
         nets="paper",
         whiten=False,
         word_weight=0,
+        word_noise=0,
         dropout=0.5,
         feature_dropout=0,
         nearest=20,
         rarity=0,
         top=10,
-        epochs=20,
         batch_size=100,
     )
 
@@ -30,7 +30,14 @@ def paper() -> TagsSettings:
 def tiny() -> TagsSettings:
     """A few steps of narrow nets on the photos' own colours, for tests. It downloads nothing."""
     return TagsSettings(
-        extractor="thumbnail", steps=4, batch_size=16, lr=4e-3, width=32, word_size=16, draws=8
+        extractor="thumbnail",
+        word_noise=1,
+        steps=4,
+        batch_size=16,
+        lr=4e-3,
+        width=32,
+        word_size=16,
+        draws=8,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 TAGS_A_PHOTO = 5
-NEIGHBOURS, WARMTH, RARITY = 50, 0.07, 0.3
+NEIGHBOURS, WARMTH, RARITY = 50, 0.07, 0.5
 
 
 def score(

@@ -8,6 +8,7 @@ from ganfuse.engine.tags.designs import DESIGNS
 from ganfuse.errors import GanfuseError
 
 NOISE_SIZE = 100
+EPOCHS, LEAST_STEPS = 10, 1200
 LIMITS = {
     "hold_out": (0, 100_000),
     "max_words": (2, 20_000),
@@ -17,6 +18,7 @@ LIMITS = {
     "feature_dropout": (0, 0.95),
     "word_weight": (0, 1000),
     "adversarial_weight": (0, 1000),
+    "word_noise": (0, 100),
     "draws": (1, 1000),
     "nearest": (0, 20_000),
     "top": (1, 20_000),
@@ -28,6 +30,8 @@ LIMITS = {
 class TagsSettings(Settings):
     """Recipes set most of these. An example is one tag of one photo."""
 
+    # None, without `steps`, is EPOCHS, or more on a set that would give under LEAST_STEPS.
+    epochs: int | None = None  # type: ignore[assignment]
     batch_size: int = 128
     extractor: str = "dinov2-small"
     # Without a val.tsv, a tenth of the photos is held out, and at most this many.
@@ -48,6 +52,8 @@ class TagsSettings(Settings):
     adversarial_weight: float = 1.0
     # The weight of the cross-entropy that asks a sample to lie nearest to its example's tag.
     word_weight: float = 1.0
+    # The spread of the noise on the vectors that D sees, where a word's own numbers have 1.
+    word_noise: float = 4.0
 
     # The vote: each of `draws` samples votes for its `nearest` words, or with 0 shares one vote
     # among all words by closeness. Votes are divided by a word's frequency to the power `rarity`.
@@ -66,3 +72,8 @@ class TagsSettings(Settings):
                 raise GanfuseError(f"{name} must be from {least} to {most:,}, not {value}.")
         if not self.adversarial_weight and not self.word_weight:
             raise GanfuseError("adversarial_weight and word_weight cannot both be 0.")
+
+    def total_steps(self, examples: int) -> int:
+        if self.steps or self.epochs:
+            return super().total_steps(examples)
+        return max(LEAST_STEPS, EPOCHS * examples // self.batch_size)

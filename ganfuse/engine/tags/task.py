@@ -70,7 +70,7 @@ def build_task(
     generator = nets.Generator(card, settings.dropout, settings.feature_dropout)
     if not earlier:
         _settle(generator, learned, _word_vectors(vocabulary, tags, settings))
-    game = TagGame(adversarial_weight=settings.adversarial_weight, word_weight=settings.word_weight)
+    game = TagGame(settings.adversarial_weight, settings.word_weight, settings.word_noise)
     critic = nets.discriminator(card, settings.dropout, settings.feature_dropout)
     discriminator = critic.to(device) if settings.adversarial_weight else None
     content = json.dumps([card.words, tags]).encode() + b"".join(digests[: len(train)])
