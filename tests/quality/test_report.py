@@ -127,3 +127,11 @@ def test_a_sheet_holds_every_picture_whole_and_in_order():
     assert (len(reds), len(blues)) == (60 * 70, 2 * 30 * 90)
     assert blues[0, 1] > reds[:, 1].max() and blues[-1, 0] > reds[:, 0].max()
     assert grid[: reds[0, 0]].min() < 100
+
+
+def test_a_sheet_keeps_every_line_of_a_caption():
+    def ink(caption):
+        return int((255 - sheet([[flat(255, 255, 255)]], captions=[caption])).sum())
+
+    assert ink("true: sky\ngenerated: sea") == ink("true: sky") + ink("generated: sea")
+    assert ink("w" * 30 + " " + "w" * 30) == 2 * ink("w" * 30)

@@ -1,6 +1,7 @@
 """A grid of pictures with a heading over each column and a caption beside each row."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 import cv2
@@ -9,7 +10,7 @@ import numpy as np
 GAP = 4
 SMALLEST = 56
 TEXT_SIZE = 15
-LONGEST_CAPTION = 260
+CAPTION_LETTERS = 36
 
 
 def sheet(
@@ -21,7 +22,7 @@ def sheet(
     if columns:
         rows = [[_text(heading) for heading in columns], *rows]
     if captions:
-        labels = [_text(caption)[:, :LONGEST_CAPTION] for caption in captions]
+        labels = [_paragraph(caption) for caption in captions]
         corner = [_text("")] if columns else []
         rows = [[label, *row] for label, row in zip(corner + labels, rows, strict=True)]
 
@@ -48,6 +49,20 @@ def fit(picture: np.ndarray, longest: int) -> np.ndarray:
         return picture
     height, width = (max(1, round(side * scale)) for side in picture.shape[:2])
     return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def _paragraph(caption: str) -> np.ndarray:
+    wrapped = [
+        line
+        for part in caption.splitlines()
+        for line in textwrap.wrap(part, CAPTION_LETTERS, max_lines=3)
+    ]
+    lines = [_text(line) for line in wrapped or [""]]
+    width = max(line.shape[1] for line in lines)
+    margins = [((0, 0), (0, width - line.shape[1]), (0, 0)) for line in lines]
+    return np.vstack(
+        [np.pad(*each, constant_values=255) for each in zip(lines, margins, strict=True)]
+    )
 
 
 def _text(words: str) -> np.ndarray:
