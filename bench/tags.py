@@ -16,6 +16,7 @@ VARIANTS = {
     "no-word-term": {"word_weight": 0},
     "no-word-noise": {"word_noise": 0},
     "no-whitening": {"whiten": False},
+    "paper-on-dinov2": {"recipe": "paper", "extractor": "dinov2-small", "steps": 1200},
     "paper": {"recipe": "paper"},
 }
 

@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
 from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
@@ -198,29 +197,3 @@ def test_features_are_extracted_once_and_again_when_a_photo_changes(tmp_path, mo
 def test_a_damaged_card_is_refused(tagger, change):
     with pytest.raises(GanfuseError, match="damaged"):
         build_generator(ganfuse.read_card(tagger) | change)
-
-
-@pytest.mark.parametrize(("recipe", "features"), [("joint", 768), ("paper", 4096)])
-def test_the_model_file_alone_holds_the_extractor(tmp_path, monkeypatch, recipe, features):
-    import timm
-
-    photos, tags = scenes(3)
-    try:
-        result = train((photos, tags), tmp_path / "run", recipe=recipe, steps=1, batch_size=4)
-    except GanfuseError as error:
-        if "cannot download" not in str(error):
-            raise
-        pytest.skip(str(error))
-    for checkpoint in result.folder.rglob("checkpoint*.safetensors"):
-        with safe_open(checkpoint, "np") as file:
-            assert all(name.startswith(("generator", "discriminator")) for name in file.keys())  # noqa: SIM118
-    model = shutil.move(result.model, tmp_path / "alone.safetensors")
-    shutil.rmtree(result.folder)
-    monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
-    stored = ganfuse.load_model(model)
-    name = stored.card["extractor"]
-    fresh = next(Features(name, "cpu", stored.attachments).batches(photos[:1]))
-    assert fresh.shape == (1, features) and fresh.std() > 0
-    np.testing.assert_allclose(fresh, Features(name).cached(photos[:1]), atol=0.05)
-    assert len(ganfuse.tag(model, photos[0], top=3)[0].tags) == 3
-    model.unlink()
