@@ -16,7 +16,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bench.cases import CASES
+from ganfuse import __version__
+from ganfuse.kernels.choice import REFERENCE
 
 WORK = Path("build/gpu-check")
 # Without a GPU these run under the interpreter, so they carry no `gpu` mark.
@@ -27,7 +31,8 @@ KERNEL_TESTS = [
     "tests/cgan/test_losses.py",
 ]
 MARKED_TESTS = ["tests/run/test_gpu.py", "tests/cgan/test_step.py", "tests/data/test_loaders.py"]
-STEP_CASES = [*(name for name in CASES if name not in ("batch8", "64px")), "predict"]
+HEADLINE = ["batch1", "batch16", "batch64", "predict"]
+STEP_CASES = HEADLINE + [name for name in CASES if name not in (*HEADLINE, "batch8", "64px")]
 CGAN_BENCHMARK = ["bench/test_cgan.py", "-k", "maxout"]
 
 
@@ -44,11 +49,13 @@ def python(log: str, *arguments: str) -> dict[str, Any]:
 def run_tests(cases: list[str], inductor: Path) -> dict[str, Any]:
     cores = os.cpu_count() or 1
     pytest = ["pytest", "-q", "--tb=short", "--ignore=tests/kernels/test_compile.py"]
-    with ThreadPoolExecutor(max(3, cores * 2 // 3)) as pool:
+    with ThreadPoolExecutor(max(3, cores + 2)) as pool:
         running = {
             "kernels": pool.submit(python, "kernels", *pytest, f"-n{cores // 2}", *KERNEL_TESTS),
             "runs": pool.submit(python, "runs", *pytest, "-n2", "-m", "gpu", *MARKED_TESTS),
         }
+        for case in {"batch1", "batch16", "predict", "width32"}.intersection(cases):
+            pool.submit(python, f"kernels-{case}", "bench.compare", case, "--only=engine")
         pool.submit(python, "compile-cgan", "pytest", *CGAN_BENCHMARK, "--benchmark-disable")
         for case in cases:
             pool.submit(python, f"compile-{case}", "bench.compare", case, "--only=tuned")
@@ -60,11 +67,12 @@ def run_tests(cases: list[str], inductor: Path) -> dict[str, Any]:
 
 def run_benchmarks(cases: list[str]) -> dict[str, Any]:
     def compare(case: str) -> dict[str, Any]:
-        result = python(case, "bench.compare", case, f"--lock={WORK / 'gpu.lock'}")
+        only = "--only=engine,tuned" + ",eager" * (case in HEADLINE)
+        result = python(case, "bench.compare", case, only, f"--lock={WORK / 'gpu.lock'}")
         return {"passed": True} | json.loads(result["last line"]) if result["passed"] else result
 
-    # One process starts up while another has the GPU.
-    with ThreadPoolExecutor(2) as pool:
+    # Processes start up while another has the GPU.
+    with ThreadPoolExecutor(3) as pool:
         results = dict(zip(cases, pool.map(compare, cases), strict=True))
     file = WORK / "cgan.json"
     results["cgan"] = python("cgan", "pytest", *CGAN_BENCHMARK, f"--benchmark-json={file}")
@@ -74,9 +82,19 @@ def run_benchmarks(cases: list[str]) -> dict[str, Any]:
     return results
 
 
-def main() -> None:
-    import torch
+def write_tables() -> None:
+    """Keep each choice, with its time and torch's, in the form of `ganfuse/kernels/tuned/`."""
+    (WORK / "tuned").mkdir(exist_ok=True)
+    for file in (WORK / "cache" / "choices").glob("*.json"):
+        lines = []
+        for key, record in sorted(json.loads(file.read_text()).items()):
+            times = {name: record["times"][name] for name in (record["choice"], REFERENCE)}
+            lines.append(f"{json.dumps(key)}: {json.dumps(record | {'times': times})}")
+        name = file.name.partition(f"-{__version__}-")[0]
+        (WORK / "tuned" / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=WORK / "results.json")
     parser.add_argument("--cases", nargs="+", default=STEP_CASES, choices=[*CASES, "predict"])
@@ -93,6 +111,7 @@ def main() -> None:
     results: dict[str, Any] = {name: metadata.version(name) for name in ("torch", "triton")}
     results["tests"] = run_tests(options.cases, inductor)
     results["benchmarks"] = run_benchmarks(options.cases)
+    write_tables()
     results |= {"device": torch.cuda.get_device_name(), "seconds": round(time.time() - began)}
     options.out.write_text(json.dumps(results, indent=1) + "\n")
     print(f"wrote {options.out} after {results['seconds']} s")

@@ -22,7 +22,7 @@ from ganfuse.kernels.heap import keep_freed_memory
 from ganfuse.kernels.launch import why_no_triton
 from ganfuse.kernels.runtime import Runtime
 
-LANES = 4
+LANES = 6
 # What tuning and torch.compile must earn back, in steps on a 256-pixel colour image at batch 1.
 # On a GPU a step on less data saves as much as that one, since both are bound by launches.
 _PAYS_AFTER = {"cuda": 3000, "cpu": 50}

@@ -157,7 +157,7 @@ def _backward(
                 [records[skips[index]].block.spec.outputs, records[-1].block.spec.outputs], 4
             )
         if learns:
-            with runtime.aside(x, found.z):
+            with runtime.aside(x, found.z, heavy=slot.master.numel() >= 2**20):
                 fine, coarse = (found.z, x) if transposed else (x, found.z)
                 slot.receive(slot, passes.weight_gradient(runtime, conv, fine, coarse, slot.state))
             if found.shift is not None:

@@ -25,8 +25,8 @@ def launch(
     """
     overlap = capability() >= (9, 0)
     options.update(OVERLAP=overlap, launch_pdl=overlap and early)
-    if capability() != (9, 0) or options.get("UNROLL"):
-        # Given no limit, ptxas sets itself a low one, and for these it then spills to keep to it.
+    if capability() != (9, 0):
+        # Given no limit, ptxas sets itself a low one, and off Hopper it then spills to keep to it.
         options["maxnreg"] = min(255, 2048 // options.get("num_warps", 4))
     compiled = _compiling.get()
     if compiled is None:
@@ -52,13 +52,19 @@ def compiling_only() -> Iterator[None]:
                 yield
         finally:
             _compiling.reset(token)
-        list(pool.map(_load, {id(kernel): kernel for kernel in compiled}.values()))
+        list(pool.map(_build_launcher, {id(kernel): kernel for kernel in compiled}.values()))
 
 
-def _load(kernel: Any) -> None:
-    # Reading `run` builds the kernel's launcher with the C compiler, which is slow too.
+def _build_launcher(kernel: Any) -> None:
+    """Fill Triton's cache on disk with a kernel's launcher, which takes a run of the C compiler.
+
+    The launcher itself is thrown away. All share one module name, so threads can mix them up.
+    """
+    import triton
+
     with suppress(Exception):
-        _ = (kernel.result() if hasattr(kernel, "result") else kernel).run
+        kernel = kernel.result() if hasattr(kernel, "result") else kernel
+        triton.runtime.driver.active.launcher_cls(kernel.src, kernel.metadata)
 
 
 def pitch(value: int) -> Any:

@@ -59,6 +59,16 @@ def _total(
     tl.store(at + channels, weighted, channel < channels)
 
 
+@triton.jit
+def _store_sums(
+    row: tl.tensor, plains: tl.tensor, weighteds: tl.tensor, channel: tl.tensor, channels: tl.tensor
+) -> tl.tensor:
+    plain, weighted = tl.sum(plains, 0), tl.sum(weighteds, 0)
+    tl.store(row, plain, channel < channels)
+    tl.store(row + channels, weighted, channel < channels)
+    return plain, weighted
+
+
 @triton.jit(do_not_specialize=[*SIZES, "skip_count"])
 def _backward(
     grads: tl.tensor, count: tl.tensor, stride: tl.tensor, grad_pitch: tl.tensor,
@@ -66,7 +76,7 @@ def _backward(
     kept: tl.tensor, kept_pitch: tl.tensor, statistics: tl.tensor,
     scale: tl.tensor, shift: tl.tensor, slope: tl.tensor,
     keys: tl.tensor, stream: tl.tensor, threshold: tl.tensor, boost: tl.tensor, area: tl.tensor,
-    pixels: tl.tensor, channels: tl.tensor, padded: tl.tensor,
+    pixels: tl.tensor, turns: tl.tensor, channels: tl.tensor, padded: tl.tensor,
     sums: tl.tensor, known: tl.tensor, tiles: tl.tensor, result: tl.tensor,
     TANH: tl.constexpr, ONE_TILE: tl.constexpr, SKIP_UNROLL: tl.constexpr,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, UNROLL: tl.constexpr, OVERLAP: tl.constexpr,
@@ -75,47 +85,58 @@ def _backward(
 
     `kept` is the norm's input or, without a norm, the block's output.
     """
-    group, _, pixel, live, channel = locate(pixels, PIXELS, CHANNELS)
-    wanted = channel < channels
-    mask = live & wanted[None, :]
+    WHOLE: tl.constexpr = statistics is not None and sums is not None and result is not None
+    group, _, within, channel = locate(pixels, turns, PIXELS, CHANNELS)
+    wanted, own = channel < channels, tl.program_id(0) * 2 * padded + channel
     wait_for_inputs(OVERLAP)
-    y = tl.load(kept + (pixel * kept_pitch + channel[None, :]), mask, 0.0).to(tl.float32)
-    g = load_sum(grads + (pixel * grad_pitch + channel[None, :]), mask, count, stride, UNROLL)
-    if skip_grads is not None:
-        at = skip_grads + (pixel * skip_pitch + channel[None, :])
-        through_skip = load_sum(at, mask, skip_count, skip_stride, SKIP_UNROLL)
     if statistics is not None:
         row = statistics + (group * 2 * channels + channel)
-        inverse = tl.rsqrt(tl.load(row + channels, wanted, 1.0) + EPSILON)[None, :]
+        mean = tl.load(row, wanted, 0.0)[None, :]
+        variance = tl.load(row + channels, wanted, 1.0)[None, :]
         gain = tl.load(scale + channel, wanted, 0.0)[None, :]
-        normal = (y - tl.load(row, wanted, 0.0)[None, :]) * inverse
-        y = activate(normal * gain + tl.load(shift + channel, wanted, 0.0)[None, :], slope, TANH)
-    if skip_grads is not None:
-        g += tl.where(y > 0, through_skip, 0.0)
-    if keys is not None:
-        g *= dropout_factor(keys, stream, threshold, boost, pixel, live, channel, area, channels)
-    g = g * (1 - y * y) if TANH else tl.where(y > 0, g, g * slope)
-
-    if sums is not None:
-        own = sums + (tl.program_id(0) * 2 * padded + channel)
-        plain = tl.sum(g, 0)
-        weighted = tl.zeros_like(plain) if statistics is None else tl.sum(g * normal, 0)
-        tl.store(own, plain, channel < padded)
-        tl.store(own + padded, weighted, channel < padded)
+        offset = tl.load(shift + channel, wanted, 0.0)[None, :]
     if known is not None:
         table = known + group * tiles * 2 * padded
         if ONE_TILE:
             plain = tl.load(table + channel, wanted, 0.0)
             weighted = tl.load(table + padded + channel, wanted, 0.0)
         else:
-            plain, weighted = _add_tiles(table, tiles, channel, padded, 16)
-    if result is not None:
+            plain, weighted = _add_tiles(table, tiles, channel, padded, 1024 // CHANNELS)
+    plains = tl.zeros((PIXELS, CHANNELS), tl.float32)
+    weighteds = tl.zeros((PIXELS, CHANNELS), tl.float32)
+    for turn in range(1 if WHOLE else turns):
+        pixel, live = group * pixels + within + turn * PIXELS, within + turn * PIXELS < pixels
+        mask = live & wanted[None, :]
+        y = tl.load(kept + (pixel * kept_pitch + channel[None, :]), mask, 0.0).to(tl.float32)
+        g = load_sum(grads + (pixel * grad_pitch + channel[None, :]), mask, count, stride, UNROLL)
+        if skip_grads is not None:
+            at = skip_grads + (pixel * skip_pitch + channel[None, :])
+            through_skip = load_sum(at, mask, skip_count, skip_stride, SKIP_UNROLL)
         if statistics is not None:
-            g -= (plain / pixels)[None, :] + normal * (weighted / pixels)[None, :]
-            g *= gain * inverse
-        tl.store(
-            result + (pixel * padded + channel[None, :]), g, live & (channel < padded)[None, :]
-        )
+            inverse = tl.rsqrt(variance + EPSILON)
+            normal = (y - mean) * inverse
+            y = activate(normal * gain + offset, slope, TANH)
+        if skip_grads is not None:
+            g += tl.where(y > 0, through_skip, 0.0)
+        if keys is not None:
+            g *= dropout_factor(
+                keys, stream, threshold, boost, pixel, live, channel, area, channels
+            )
+        g = g * (1 - y * y) if TANH else tl.where(y > 0, g, g * slope)
+        if WHOLE:
+            plain, weighted = _store_sums(sums + own, g, g * normal, channel, padded)
+        elif sums is not None:
+            plains += g
+            if statistics is not None:
+                weighteds += g * normal
+        if result is not None:
+            if statistics is not None:
+                g -= (plain / pixels)[None, :] + normal * (weighted / pixels)[None, :]
+                g *= gain * inverse
+            stored = live & (channel < padded)[None, :]
+            tl.store(result + (pixel * padded + channel[None, :]), g, stored)
+    if sums is not None and not WHOLE:
+        _store_sums(sums + own, plains, weighteds, channel, padded)
 
 
 def candidates(form: Form) -> dict[str, Candidate]:
@@ -145,19 +166,20 @@ def backward(
             *partial_sums(skip_grads), pitched(skip_grads)[1],
             *pitched(tail.out if saved.z is None else saved.z), saved.statistics,
             tail.scale, tail.shift, form.slope, *dropout_arguments(tail),
-            pixels, pitch(form.shape[3]), pitch(form.padded), sums, known, rows, result,
+            pixels, tiling.turns, pitch(form.shape[3]), pitch(form.padded),
+            sums, known, rows, result,
             TANH=form.activation == "tanh", ONE_TILE=rows == 1,
             SKIP_UNROLL=tiling.options(skip_grads)["UNROLL"], **tiling.options(grads),
         )  # fmt: skip
 
-    if not form.group or tiles == 1:
+    if not form.group or pixels <= tiling.pixels:
         run(sums, None, result)
         if sums is not None and len(sums) > 1024:
             sums = _totals(sums, groups)
     else:
         assert sums is not None
         run(sums, None, None)
-        sums = sums if merges_in_place(tiles, grid) else _totals(sums, groups)
+        sums = sums if merges_in_place(tiles, tiling, form) else _totals(sums, groups)
         run(None, sums, result)
     if sums is None:
         return Gradients(result, None, None)

@@ -6,6 +6,7 @@ gives its count, mean and sum of squared deviations (the convolution's epilogue 
 and these are merged by Chan's rule, which stays exact under a large mean.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,14 +32,15 @@ from ganfuse.kernels.tail import Form, Saved, Tail
 EPSILON = tl.constexpr(block.EPSILON)
 # Where the statistics come from.
 NO_NORM, OWN, MERGE, GIVEN = (tl.constexpr(source) for source in range(4))
-SIZES = ["count", "pixels", "area", "tiles", "stream", "threshold"]
+SIZES = ["count", "pixels", "turns", "area", "tiles", "stream", "threshold"]
 
 
 class Tiling(NamedTuple):
-    """A program's share of one group."""
+    """A program's share of one group: `turns` tiles in a row, so that it reduces only once."""
 
     pixels: int
     channels: int
+    turns: int = 1
 
     @property
     def warps(self) -> int:
@@ -54,12 +56,12 @@ class Tiling(NamedTuple):
         return blocks | {"num_warps": self.warps}
 
     def grid(self, form: Form) -> tuple[int, int]:
-        """Tiles of all groups, and blocks of channels."""
+        """Shares of all groups, and blocks of channels."""
         groups, pixels = extent(form)
-        return groups * cdiv(pixels, self.pixels), cdiv(form.padded, self.channels)
+        return groups * cdiv(pixels, self.pixels * self.turns), cdiv(form.padded, self.channels)
 
     def __str__(self) -> str:
-        return f"{self.pixels}x{self.channels}"
+        return f"{self.pixels}x{self.channels}" + f" turns {self.turns}" * (self.turns > 1)
 
 
 def extent(form: Form) -> tuple[int, int]:
@@ -78,9 +80,17 @@ def tilings(form: Form) -> list[Tiling]:
     """Those worth timing, the usual best first."""
     groups, pixels = extent(form)
     widest = min(64, max(8, power_of_two(form.padded)))
-    tiled = [Tiling(size // widest, widest) for size in (4096, 2048)]
-    if groups * pixels * form.padded < 4096 * 2 * limits()[0]:
-        tiled.reverse()
+    small = groups * pixels * form.padded < 2**22
+
+    def filling(size: int, wide: int, waves: int) -> Tiling:
+        tiling = Tiling(size // wide, wide)
+        turns = math.prod(tiling.grid(form)) // (waves * limits()[0])
+        return tiling._replace(turns=power_of_two(max(1, min(turns, pixels // tiling.pixels))))
+
+    # Narrow tiles leave fewer sums to merge, which matters while launches do.
+    shapes = [(2048, 16, 2), (4096, 16, 1), (2048, 64, 2)] if small else []
+    shapes += [(2048, 64, 8), (4096, 64, 4), (2048, 32, 4), (4096, 64, 64)][: 1 if small else 4]
+    tiled = list(dict.fromkeys(filling(size, min(wide, widest), n) for size, wide, n in shapes))
     if pixels > 1024 or (pixels > 256 and not form.group):
         return tiled
     tall = next(size for size in (16, 64, 256, 1024) if size >= pixels)
@@ -92,13 +102,15 @@ def tilings(form: Form) -> list[Tiling]:
 
 
 @triton.jit
-def locate(pixels: tl.tensor, PIXELS: tl.constexpr, CHANNELS: tl.constexpr) -> tl.tensor:
-    """This program's group and tile, its pixels in the whole map, which exist, and its channels."""
-    group = tl.program_id(0) // tl.cdiv(pixels, PIXELS)
-    tile = tl.program_id(0) % tl.cdiv(pixels, PIXELS)
-    within = tile * PIXELS + tl.arange(0, PIXELS)[:, None]
+def locate(
+    pixels: tl.tensor, turns: tl.tensor, PIXELS: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tensor:
+    """This program's group and share, its first tile's pixels in the group, and its channels."""
+    shares = tl.cdiv(pixels, PIXELS * turns)
+    share = tl.program_id(0) % shares
+    within = share * turns * PIXELS + tl.arange(0, PIXELS)[:, None]
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
-    return group, tile, group * pixels + within, within < pixels, channel
+    return tl.program_id(0) // shares, share, within, channel
 
 
 @triton.jit
@@ -130,10 +142,17 @@ def _merged(
         spread += tl.load(at + 2 * channels, mask, 0.0) + gap * gap * count * weight
         mean += gap * weight
         count += more
+    total, overall, spread = _pooled(count, mean, spread)
+    return overall, spread / total
+
+
+@triton.jit
+def _pooled(count: tl.tensor, mean: tl.tensor, spread: tl.tensor) -> tl.tensor:
+    """The moments of each column, from those of its rows."""
     total = tl.maximum(tl.sum(count, 0), 1.0)
     overall = tl.sum(count * mean, 0) / total
     gap = mean - overall[None, :]
-    return overall + tl.sum(count * gap, 0) / total, tl.sum(spread + count * gap * gap, 0) / total
+    return total, overall + tl.sum(count * gap, 0) / total, tl.sum(spread + count * gap * gap, 0)
 
 
 @triton.jit
@@ -157,22 +176,32 @@ def _merge(
     _store_statistics(at, channel < channels, mean, variance, channels)
 
 
-@triton.jit(do_not_specialize=["count", "pixels"])
+@triton.jit(do_not_specialize=SIZES)
 def _tile_moments(
     parts: tl.tensor, count: tl.tensor, stride: tl.tensor, z: tl.tensor, moments: tl.tensor,
-    pixels: tl.tensor, channels: tl.tensor,
+    pixels: tl.tensor, turns: tl.tensor, channels: tl.tensor,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, UNROLL: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    _, tile, pixel, live, channel = locate(pixels, PIXELS, CHANNELS)
-    at, mask = pixel * channels + channel[None, :], live & (channel < channels)[None, :]
+    group, _, within, channel = locate(pixels, turns, PIXELS, CHANNELS)
+    # Welford's update, for each place in the tile apart.
+    seen = tl.zeros((PIXELS, 1), tl.float32)
+    mean = tl.zeros((PIXELS, CHANNELS), tl.float32)
+    spread = tl.zeros((PIXELS, CHANNELS), tl.float32)
     wait_for_inputs(OVERLAP)
-    value = load_sum(parts + at, mask, count, stride, UNROLL).to(z.dtype.element_ty)
-    if UNROLL:
-        tl.store(z + at, value, mask)
-    size = tl.minimum(pixels - tile * PIXELS, PIXELS).to(tl.float32)
-    mean, spread = moments_of(value, live, size)
+    for turn in range(turns):
+        live = within + turn * PIXELS < pixels
+        at = (group * pixels + within + turn * PIXELS) * channels + channel[None, :]
+        mask = live & (channel < channels)[None, :]
+        value = load_sum(parts + at, mask, count, stride, UNROLL).to(z.dtype.element_ty)
+        if UNROLL:
+            tl.store(z + at, value, mask)
+        seen += live.to(tl.float32)
+        gap = tl.where(live, value.to(tl.float32) - mean, 0.0)
+        mean += gap * (1 / tl.maximum(seen, 1.0))
+        spread += gap * (value.to(tl.float32) - mean)
+    total, overall, pooled = _pooled(seen, mean, spread)
     row = moments + (tl.program_id(0) * 3 * channels + channel)
-    store_moments(row, channel < channels, size, mean, spread, channels)
+    store_moments(row, channel < channels, total, overall, pooled, channels)
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -186,7 +215,8 @@ def _finish(
     SOURCE: tl.constexpr, TANH: tl.constexpr,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr, UNROLL: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    group, tile, pixel, live, channel = locate(pixels, PIXELS, CHANNELS)
+    group, tile, within, channel = locate(pixels, 1, PIXELS, CHANNELS)
+    pixel, live = group * pixels + within, within < pixels
     wanted = channel < channels
     at, mask = pixel * padded + channel[None, :], live & wanted[None, :]
     wait_for_inputs(OVERLAP)
@@ -203,7 +233,7 @@ def _finish(
             h, variance = rounded.to(tl.float32), spread / pixels
         elif SOURCE == MERGE:
             mean, variance = _merged(
-                moments + group * tiles * 3 * channels, tiles, channel, channels, 16
+                moments + group * tiles * 3 * channels, tiles, channel, channels, 1024 // CHANNELS
             )
         else:
             mean, variance = tl.load(row, wanted, 0.0), tl.load(row + channels, wanted, 1.0)
@@ -229,6 +259,8 @@ def forward(
     """`moments`, groups × tiles × 3 × C, are the convolution's, if it has taken them."""
     form = tail.form
     tiling = tiling or tilings(form)[0]
+    # The last pass reduces nothing, so it gains nothing from taking turns.
+    last = tiling._replace(turns=1)
     (groups, pixels), grid, channels = extent(form), tiling.grid(form), form.shape[3]
     source, z, statistics = NO_NORM, None, tail.statistics
     if form.given:
@@ -242,15 +274,15 @@ def forward(
         assert z is not None and statistics is not None
         if moments is None:
             moments = statistics.new_empty(groups, grid[0] // groups, 3, channels)
-            arguments = (*partial_sums(parts), z, moments, pixels, pitch(channels))
+            arguments = (*partial_sums(parts), z, moments, pixels, tiling.turns, pitch(channels))
             launch(_tile_moments, grid, *arguments, **tiling.options(parts))
             parts = z[None]
-        if not merges_in_place(moments.shape[1], grid):
+        if not merges_in_place(moments.shape[1], last, form):
             arguments = (moments, statistics, moments.shape[1], pitch(channels))
             launch(_merge, (groups, cdiv(channels, 8)), *arguments)
             source, moments = GIVEN, None
     launch(
-        _finish, grid, *partial_sums(parts), z if source is OWN else None,
+        _finish, last.grid(form), *partial_sums(parts), z if source is OWN else None,
         moments, 0 if moments is None else moments.shape[1],
         statistics, pitch(0 if form.given else 2 * channels), tail.scale, tail.shift, form.slope,
         *pitched(tail.out), *pitched(tail.skip), *dropout_arguments(tail),
@@ -260,9 +292,14 @@ def forward(
     return Saved(z, statistics)
 
 
-def merges_in_place(tiles: int, grid: tuple[int, int]) -> bool:
+def merges_in_place(tiles: int, tiling: Tiling, form: Form) -> bool:
     """Whether every program merging its group's tiles beats one more launch that does it once."""
-    return tiles <= 8 or (tiles <= 64 and tiles * grid[0] * grid[1] <= 128 * limits()[0])
+    few_programs = math.prod(tiling.grid(form)) <= 4 * limits()[0]
+    return (
+        tiles * tiling.channels <= 2048
+        if few_programs
+        else 16 * tiles <= tiling.pixels * tiling.turns
+    )
 
 
 def partial_sums(parts: Tensor | None) -> tuple[Any, ...]:

@@ -34,10 +34,14 @@ class Runtime:
         self.chooser = Chooser(device, dtype, triton, tune, force)
         on_gpu = device.type == "cuda"
         # The chain of dependent layers outranks the weight updates that run beside it.
-        self.stream = torch.cuda.Stream(device, priority=-1) if on_gpu else None
-        self._lanes = [torch.cuda.Stream(device) for _ in range(lanes if on_gpu else 0)]
+        self.stream = torch.cuda.Stream(device, priority=-2) if on_gpu else None
+        # Of those, the light ones outrank the heavy, or they would all be left until the end.
+        self._lanes = [
+            torch.cuda.Stream(device, priority=-1 if lane < lanes // 2 else 0)
+            for lane in range(lanes if on_gpu else 0)
+        ]
         self._draws = torch.Generator(device).manual_seed(0)
-        self._forks = 0
+        self._forks = [0, 0]
         self._busy: set[torch.cuda.Stream] = set()
         self._held: list[Tensor | None] = []
 
@@ -81,17 +85,21 @@ class Runtime:
                 return
 
     @contextmanager
-    def aside(self, *held: Tensor | None, ordered: bool = False) -> Iterator[None]:
+    def aside(
+        self, *held: Tensor | None, ordered: bool = False, heavy: bool = False
+    ) -> Iterator[None]:
         """Work on a side stream, after all that is queued so far and until the next `join`.
 
         `held` are the tensors that it reads, which must not be freed for reuse before then.
-        `ordered` pieces of work follow one another.
+        `ordered` pieces of work follow one another. `heavy` ones give way to the rest.
         """
         if not self._lanes:
             yield
             return
-        self._forks += 1
-        lane = self._lanes[0 if ordered else self._forks % len(self._lanes)]
+        half = len(self._lanes) // 2
+        lanes = self._lanes[half:] if heavy else self._lanes[: half or 1]
+        self._forks[heavy] += 1
+        lane = lanes[0 if ordered else self._forks[heavy] % len(lanes)]
         lane.wait_stream(torch.cuda.current_stream())
         self._busy.add(lane)
         self._held += held
@@ -105,7 +113,7 @@ class Runtime:
                 torch.cuda.current_stream().wait_stream(lane)
         self._busy.clear()
         self._held.clear()
-        self._forks = 0
+        self._forks = [0, 0]
 
     def random(self, *shape: int, dtype: torch.dtype | None = None, std: float = 1.0) -> Tensor:
         """Made-up normal values for a trial. torch's own generators are left alone."""

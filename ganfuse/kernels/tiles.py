@@ -31,13 +31,14 @@ class Tile(NamedTuple):
         return f"{self.rows}x{self.columns}x{self.depth} w{self.warps}s{self.stages}{split}"
 
 
-# From the largest down. These four need the registers that Hopper's asynchronous matrix
+# From the largest down. These need the registers that Hopper's asynchronous matrix
 # instructions save, which read their operands straight from shared memory.
 _HOPPER = (
     Tile(128, 256, 64, 8, 4),
     Tile(256, 128, 64, 8, 4),
     Tile(128, 128, 64, 4, 3),
     Tile(256, 64, 64, 4, 4),
+    Tile(256, 64, 32, 4, 4),
 )
 _EVERYWHERE = (
     Tile(128, 128, 64, 8, 3),
@@ -77,10 +78,16 @@ def tiles_for(rows: int, columns: int, depth: int, copies: int = 1) -> list[Tile
     for tile in fitting:
         programs = copies * cdiv(rows, tile.rows) * cdiv(columns, tile.columns)
         steps = cdiv(depth, tile.depth)
-        if programs > 16 * processors and len(found) >= 4:
+        if steps <= 4:
+            # A short sum is all prologue and epilogue, which only many small programs can hide.
+            if tile.held > 64:
+                continue
+            tile = tile._replace(stages=2)
+        elif programs > 16 * processors and len(found) >= 5:
             break
         splits = {max(1, min(waves * processors // programs, steps // 2)) for waves in (1, 2)}
         splits |= {1} if 3 * programs >= processors else set()
+        splits = {1} if steps <= 4 and 3 * programs >= processors else splits
         # With equal shares, rounded up, the last programs of some splits would have nothing to do.
         splits = {cdiv(steps, cdiv(steps, split)) for split in splits}
         large = tile.rows * tile.columns >= 128 * 128

@@ -8,7 +8,7 @@ import torch
 from ganfuse.kernels import conv_torch, conv_weight_triton, products, update_torch
 from ganfuse.kernels.geometry import Conv
 from ganfuse.kernels.update import flats, scratch_state
-from tests.kernels.harness import DEVICE, assert_as_close_as_torch, each_dtype, runtime_for
+from tests.kernels.harness import DEVICE, DTYPES, assert_as_close_as_torch, runtime_for
 
 CONVS = [
     Conv(2, 10, 6, 8, 24, 4, 2, 1),
@@ -25,7 +25,12 @@ CONVS = [
 ]
 if DEVICE.type == "cuda":
     CONVS += [Conv(5, 64, 48, 64, 256, 4, 2, 1), Conv(3, 32, 32, 256, 128, 4, 1, 1)]
-each_conv = pytest.mark.parametrize("conv", CONVS, ids=str)
+# The second dtype differs only in its operands' type, so every third shape is enough for it.
+each_conv = pytest.mark.parametrize(
+    ("conv", "dtype"),
+    [(conv, DTYPES[0]) for conv in CONVS] + [(conv, DTYPES[1]) for conv in CONVS[2::3]],
+    ids=str,
+)
 
 
 def operands(dtype, *shapes):
@@ -33,7 +38,6 @@ def operands(dtype, *shapes):
     return [torch.randn(shape).to(DEVICE, dtype) for shape in shapes]
 
 
-@each_dtype
 @each_conv
 @pytest.mark.parametrize("which", ["down", "up"])
 def test_down_and_up(conv, which, dtype):
@@ -46,7 +50,6 @@ def test_down_and_up(conv, which, dtype):
         assert_as_close_as_torch(run(x, weights).double().sum(0), by_torch, exact, dtype, name)
 
 
-@each_dtype
 @each_conv
 def test_weight(conv, dtype):
     fine, coarse = operands(dtype, conv.fine, conv.coarse)

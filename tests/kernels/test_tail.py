@@ -40,7 +40,9 @@ def run(forward, backward, parts, grads, skip_grads, tail, dtype):
 @each_dtype
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: f"{form.shape} {form}")
 @pytest.mark.parametrize("values", INPUTS)
-def test_forward_and_backward(form, values, dtype):
+def test_forward_and_backward(form, values, dtype, monkeypatch):
+    # On a GPU this small, programs take several tiles in turn, as on large maps.
+    monkeypatch.setattr(norm_triton, "limits", lambda: (2, 0))
     runtime = runtime_for(dtype)
     tail = made_up(runtime, form)
     parts = INPUTS[values](runtime.random(1, *form.shape[:3], form.padded))
