@@ -48,7 +48,10 @@ class State(NamedTuple):
 
     def cut(self, span: slice) -> "State":
         """The state of some of the parameters."""
-        return self._make([*(None if flat is None else flat[span] for flat in self[:5]), *self[5:]])
+        optional = (self.second, self.average, self.low)
+        second, average, low = (None if flat is None else flat[span] for flat in optional)
+        master, first = self.master[span], self.first[span]
+        return State(master, first, second, average, low, self.hyper, self.betas)
 
     @property
     def rule(self) -> str:

@@ -86,7 +86,9 @@ def discriminator(inputs: int, field: int = 70, width: int = 64, norm: NormKind 
         )
         for level, stride in enumerate(strides)
     ]
-    return Stack([*hidden, BlockSpec(sizes[-1], 1, kernel, 1, padding, bias=True, activation="none")])
+    return Stack(
+        [*hidden, BlockSpec(sizes[-1], 1, kernel, 1, padding, bias=True, activation="none")]
+    )
 
 
 def smallest_side(field: int) -> int:
