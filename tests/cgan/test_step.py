@@ -1,5 +1,7 @@
 """The engine's step against the plain `torch.nn` one, and its GPU path against its CPU path."""
 
+import copy
+
 import pytest
 import torch
 
@@ -8,6 +10,10 @@ from ganfuse.engine.cgan.augment import augment
 from ganfuse.engine.cgan.objective import draw_noise
 from ganfuse.engine.cgan.recipes import paper
 from ganfuse.engine.step import Stepper
+from ganfuse.kernels.block import BlockSpec
+from ganfuse.kernels.stack import Stack
+from ganfuse.kernels.weights import Weights
+from tests.kernels.harness import DEVICE, runtime_for
 
 
 @pytest.mark.parametrize("recipe", RECIPE_NAMES)
@@ -70,3 +76,17 @@ def test_graphs_of_many_steps_equal_uncaptured_steps(recipe):
         stepper.close()
     torch.testing.assert_close(first, setup.first_losses(1)[0], rtol=0.02, atol=0.002)
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1)])
+def test_a_stack_takes_a_gradient_with_any_stride_on_a_side_of_one(shape):
+    torch.manual_seed(0)
+    plain = Stack([BlockSpec(8, 5, 1, 1, 0, bias=True)]).to(DEVICE)
+    fused = copy.deepcopy(plain)
+    Weights(fused, runtime_for(torch.float16))
+    x, grad = torch.randn(4, 8, *shape, device=DEVICE), torch.randn(60, device=DEVICE)
+    for net in (plain, fused):
+        net(x).backward(grad.as_strided((4, 5, *shape), (5 * shape[0], 1, 5, 1)))
+    torch.testing.assert_close(
+        *(net.blocks[0].bias.grad for net in (fused, plain)), atol=0.01, rtol=0
+    )
