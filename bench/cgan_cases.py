@@ -55,9 +55,8 @@ class Setup:
 
     def first_losses(self, steps: int) -> Tensor:
         """steps × losses, by torch's operators in float64 under the engine's noise and masks."""
-        stepper = Stepper(
-            self.task(), replace(self.settings, precision="fp64"), self.device, compile=False
-        )
+        exact = replace(self.settings, precision="fp64")
+        stepper = Stepper(self.task(), exact, self.device, compile=False, force="^torch$")
         return torch.stack([stepper.run(step, 1) for step in range(steps)]).float().cpu()
 
     def _arguments(self, dtype: torch.dtype) -> tuple[Any, ...]:

@@ -32,8 +32,8 @@ class Spreads(NamedTuple):
     discriminator: float
 
 
-# "narrow" is what Goodfellow's code has for the unconditional nets. Under SGD the drawings then
-# start nearly alike, and stay so; "wide" starts them about as varied as real images.
+# "narrow" is what Goodfellow's code has for the unconditional nets. The drawings then start nearly
+# alike, and under SGD they stay so. With "wide" the noise shows in them from the first step.
 SPREADS = {
     "narrow": Spreads(0.05, 0.05, 0.05, 0.005, 0.005),
     "wide": Spreads(0.2, 0.4, 0.15, 0.5, 0.02),
@@ -98,8 +98,8 @@ class EmbeddingGenerator(Generator):
 class ConvGenerator(Generator):
     """Noise and the one-hot label → a map under 8 pixels long, doubled up to the image.
 
-    The label starts faint beside the noise. With a learned embedding it takes over before the
-    noise means anything, and each class collapses to one picture.
+    The label starts faint beside the noise. A strong one takes over before the noise means
+    anything, and each class collapses to one picture.
     """
 
     def __init__(self, shape: Shape, classes: int, width: int = 32) -> None:

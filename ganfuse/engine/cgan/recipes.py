@@ -28,7 +28,7 @@ def paper() -> CganSettings:
 
 
 def maxout() -> CganSettings:
-    """The paper's nets, tuned."""
+    """The paper's nets with Gaussian noise, Adam, a falling rate and a weight average."""
     return CganSettings(nets="maxout", epochs=100, lr=4e-4, ema=0.999, decay=0.5)
 
 
