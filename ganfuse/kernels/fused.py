@@ -72,9 +72,7 @@ class _Stack(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         learns, *wanted = ctx.needs_input_grad[4:]
-        last = grad.permute(0, 2, 3, 1)
-        # `contiguous` leaves any stride on a side of one pixel, and the kernels read that stride.
-        grads = last.contiguous().view(-1).view(1, *last.shape)
+        grads = grad.permute(0, 2, 3, 1).contiguous()[None]
         parts = _backward(ctx.records, ctx.skips, grads, learns, any(wanted))
         if parts is None:
             return (None,) * (5 + len(wanted))

@@ -311,7 +311,11 @@ def partial_sums(parts: Tensor | None) -> tuple[Any, ...]:
 
 def pitched(x: Tensor | None) -> tuple[Any, ...]:
     """A kernel's arguments for a map that may be a slice: where it is, and a pixel's stride."""
-    return (None, None) if x is None else (x, pitch(x.stride(-2)))
+    if x is None:
+        return None, None
+    # torch gives a side of length one any stride, so the pixel's is that of the first longer side.
+    strides = [x.stride(side) for side in (-2, -3, -4) if x.shape[side] > 1]
+    return x, pitch(strides[0] if strides else x.shape[-1])
 
 
 def dropout_arguments(tail: Tail) -> tuple[Any, ...]:

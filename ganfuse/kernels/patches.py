@@ -56,9 +56,11 @@ def _has_copy_engine() -> bool:
 def describe_map(x: Tensor, stride: int, patch: Patch, channels: int) -> TensorDescriptor:
     """For `load_patch`. The map's height and width must be multiples of the stride."""
     images, height, width, depth = x.shape
-    phased = x.view(images, height // stride, stride, width // stride, stride * depth)
-    block = [patch.images, patch.height, 1, patch.width, channels]
-    return TensorDescriptor.from_tensor(phased, block)
+    shape = [images, height // stride, stride, width // stride, stride * depth]
+    strides = [math.prod(shape[side + 1 :]) for side in range(len(shape))]
+    return TensorDescriptor(
+        x, shape, strides, [patch.images, patch.height, 1, patch.width, channels]
+    )
 
 
 def describe_matrix(x: Tensor, rows: int, columns: int) -> TensorDescriptor:

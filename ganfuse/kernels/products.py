@@ -115,8 +115,8 @@ class Plan(NamedTuple):
         self._run(x, weights[0].view(self.product.conv.weights), taps)
         pixels = tail.out.numel()
         launch(
-            add_taps, (cdiv(pixels, 128),), taps, tail.shift, tail.out, tail.out.stride(2), pixels,
-            *conv.fine[1:3], *conv.coarse[1:3],
+            add_taps, (cdiv(pixels, 128),), taps, tail.shift, *norm_triton.pitched(tail.out),
+            pixels, *conv.fine[1:3], *conv.coarse[1:3],
             KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding, BLOCK=128,
         )  # fmt: skip
         return Saved()
@@ -152,7 +152,7 @@ class Plan(NamedTuple):
             convolve, (programs, tile.split), *operands, out, bias, skip, moments,
             images, *source_size, *out_size, *product.grid, span, *product.taps, *product.first,
             pitch(inputs), pitch(outputs), pitch(out.shape[3]),
-            pitch(out.stride(2)), norm_triton.pitched(skip)[1], slope,
+            norm_triton.pitched(out)[1], norm_triton.pitched(skip)[1], slope,
             MODE=product.mode, KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding,
             WHOLE=inputs % tile.depth == 0, TANH=bool(tail and tail.form.activation == "tanh"),
             PATCH=patch and tuple(patch), **tile.options,

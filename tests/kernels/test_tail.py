@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ganfuse.kernels import norm_backward_triton, norm_torch, norm_triton
-from ganfuse.kernels.tail import Form, made_up
+from ganfuse.kernels.tail import Form, Saved, made_up
 from tests.kernels.harness import assert_as_close_as_torch, each_dtype, runtime_for
 
 FORMS = [
@@ -65,3 +65,17 @@ def test_forward_and_backward(form, values, dtype, monkeypatch):
                 assert_as_close_as_torch(
                     found[key], by_torch[key], expected, dtype, f"{name} {key}"
                 )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 1), (1, 3)])
+def test_a_side_of_one_pixel_may_have_any_stride(size):
+    runtime, form = runtime_for(torch.float32), Form((2, *size, 16), 16, "leaky", shifted=True)
+    tail, grads = made_up(runtime, form), runtime.random(1, *form.shape)
+    strides = [
+        1 if side == 1 else step for side, step in zip(grads.shape, grads.stride(), strict=True)
+    ]
+    loose = grads.as_strided(grads.shape, strides)
+    assert loose.is_contiguous()
+    backward = next(iter(norm_backward_triton.candidates(form).values()))
+    found = backward(loose, None, Saved(), tail, torch.float32).z
+    torch.testing.assert_close(found, torch.where(tail.out > 0, grads[0], 0.2 * grads[0]))
