@@ -41,7 +41,7 @@ def train(
         config: A TOML file of settings, which override the recipe's.
         device: "auto", "cpu", "cuda" or "cuda:N".
         gpus: The number of GPUs to train on; with device "cpu", of processes.
-        compile: False leaves out `torch.compile`.
+        compile: False uses neither Triton nor `torch.compile`.
         loader: "auto", "resident", "dali" or "torch".
         init: A model whose generator is the starting point.
         checkpoint_every: Steps between checkpoints; by default they are two minutes apart.
