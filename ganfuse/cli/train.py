@@ -53,7 +53,7 @@ def train(
     assignments: options.Set = None,
     device: Annotated[str, option("auto, cpu, cuda or cuda:N.", RUN, metavar="NAME")] = "auto",
     gpus: Annotated[int | None, option("Train on this many GPUs.", RUN, metavar="N")] = None,
-    no_compile: Annotated[bool, option("Leave out torch.compile.", RUN, "--no-compile")] = False,
+    no_compile: Annotated[bool, option("No Triton or torch.compile.", RUN, "--no-compile")] = False,
     checkpoint_every: Annotated[
         int | None, option("Default: every two minutes.", RUN, metavar="STEPS")
     ] = None,
