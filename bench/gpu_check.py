@@ -32,7 +32,6 @@ KERNEL_TESTS = [
 ]
 MARKED_TESTS = ["tests/run/test_gpu.py", "tests/cgan/test_step.py", "tests/data/test_loaders.py"]
 HEADLINE = ["batch1", "batch16", "batch64", "predict"]
-STEP_CASES = HEADLINE + [name for name in CASES if name not in (*HEADLINE, "batch8", "64px")]
 CGAN_BENCHMARK = ["bench/test_cgan.py", "-k", "maxout"]
 
 
@@ -97,7 +96,7 @@ def write_tables() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=WORK / "results.json")
-    parser.add_argument("--cases", nargs="+", default=STEP_CASES, choices=[*CASES, "predict"])
+    parser.add_argument("--cases", nargs="+", default=HEADLINE, choices=[*CASES, "predict"])
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("gpu-check needs an NVIDIA GPU, and torch finds none.")

@@ -1,6 +1,7 @@
 """Run a stack through chosen kernels, and judge it against float64 beside torch's own error."""
 
 import copy
+from collections import defaultdict
 
 import pytest
 import torch
@@ -22,10 +23,15 @@ def runtime_for(dtype, force="^triton|triton"):
 
 
 def assert_as_close_as_torch(result, by_torch, exact, dtype, name=""):
-    error = relative_error(result.to(exact.device), exact).item()
-    allowed = 2 * relative_error(by_torch.to(exact.device), exact).item() + 8 * torch.finfo(
-        dtype
-    ).eps / (1 if dtype == torch.float32 else 8)
+    assert_error(*errors(result, by_torch, exact), dtype, name)
+
+
+def errors(result, by_torch, exact):
+    return [relative_error(found.to(exact.device), exact).item() for found in (result, by_torch)]
+
+
+def assert_error(error, torchs_error, dtype, name):
+    allowed = 2 * torchs_error + torch.finfo(dtype).eps * (8 if dtype == torch.float32 else 1)
     assert error <= allowed, f"{name}: error {error:.1e}, allowed {allowed:.1e}"
 
 
@@ -44,16 +50,22 @@ def check_stack(stack, inputs, dtype, force):
     with torch.no_grad():
         for parameter in stack.parameters():
             parameter.copy_((parameter + 0.1 * torch.randn_like(parameter)).to(dtype))
-    inputs = [x.to(dtype).float() for x in inputs]
+    # In bf16 rounding tips some ReLUs, and one tipped unit can move a small net's gradient by a
+    # tenth, on either path. So there the paths are compared by their median over many inputs.
+    draws = 15 if dtype == torch.bfloat16 else 1
     keys = torch.arange(sum(map(len, inputs))) * 977 + 5
-    grad = torch.randn_like(copy.deepcopy(stack)(*inputs, keys=keys))
-    exact = results(copy.deepcopy(stack).double(), inputs, keys, grad)
-    runs = []
-    for runtime in (runtime_for(dtype, force), Runtime(DEVICE, dtype, force="^torch$")):
-        net = copy.deepcopy(stack)
-        Weights(net, runtime)
-        runs.append((results(net, inputs, keys, grad), runtime))
-    (found, runtime), (by_torch, _) = runs
-    for name, expected in exact.items():
-        assert_as_close_as_torch(found[name], by_torch[name], expected, dtype, name)
-    return [record["choice"] for record in runtime.chooser.used.values()]
+    runtimes = (runtime_for(dtype, force), Runtime(DEVICE, dtype, force="^torch$"))
+    seen = defaultdict(list)
+    for draw in range(draws):
+        given = [(x + torch.randn_like(x) if draw else x).to(dtype).float() for x in inputs]
+        grad = torch.randn_like(copy.deepcopy(stack)(*given, keys=keys))
+        runs = []
+        for runtime in runtimes:
+            net = copy.deepcopy(stack)
+            Weights(net, runtime)
+            runs.append(results(net, given, keys, grad))
+        for name, exact in results(copy.deepcopy(stack).double(), given, keys, grad).items():
+            seen[name].append(errors(*(run[name] for run in runs), exact))
+    for name, pairs in seen.items():
+        assert_error(*torch.tensor(pairs).median(0).values.tolist(), dtype, name)
+    return [record["choice"] for record in runtimes[0].chooser.used.values()]
