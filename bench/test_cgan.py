@@ -4,12 +4,11 @@ On a GPU a round is 200 steps; `ms_each` in the JSON is the time for one. That t
 is the engine's computation, parameter for parameter, is shown in tests/cgan/test_step.py.
 """
 
-from itertools import count
-
 import pytest
 import torch
 
 from bench.cgan_cases import RECIPE_NAMES, Setup
+from bench.compare import stepping
 
 GPU = torch.cuda.is_available()
 
@@ -23,13 +22,9 @@ def measure(recipe, benchmark, time_on_device):
 @pytest.mark.parametrize("recipe", RECIPE_NAMES)
 class TestCgan:
     def test_engine(self, recipe, device, measure):
-        setup, steps = Setup(recipe, device), count()
+        setup = Setup(recipe, device)
         stepper = setup.engine()
-
-        def run(length):
-            first, *_ = (next(steps) for _ in range(length))
-            return stepper.run(first, length)
-
+        run = stepping(stepper)
         found = torch.stack([run(1) for _ in range(3)]).cpu()
         torch.testing.assert_close(found, setup.first_losses(3), rtol=0.03, atol=0.005)
         measure(run)

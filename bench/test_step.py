@@ -5,13 +5,13 @@ On a GPU a round is 50 steps; `ms_each` in the JSON is the time for one.
 
 import gc
 from contextlib import closing
-from itertools import count
 
 import pytest
 import torch
 
 from bench.baselines import has_bf16
 from bench.cases import CASES, Setup, check_losses
+from bench.compare import repeating, stepping
 
 GPU = torch.cuda.is_available()
 NAMES = list(CASES) if GPU else ["batch1", "batch8", "batch16", "64px"]
@@ -50,25 +50,15 @@ def measure(name, expected, benchmark, time_on_device):
     return check_and_time
 
 
-def repeated(step):
-    return lambda steps: [step() for _ in range(steps)][-1]
-
-
 def test_eager(name, device, measure):
-    measure(repeated(Setup(CASES[name], device).eager().step))
+    measure(repeating(Setup(CASES[name], device).eager().step))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_engine(name, precision, device, measure):
-    steps = count()
     with closing(Setup(CASES[name], device, precision=precision).engine()) as stepper:
-
-        def run(length):
-            first, *_ = (next(steps) for _ in range(length))
-            return stepper.run(first, length)
-
-        measure(run, same_masks=True)
+        measure(stepping(stepper), same_masks=True)
 
 
 def test_tuned(name, device, measure):
-    measure(repeated(Setup(CASES[name], device).tuned().step))
+    measure(repeating(Setup(CASES[name], device).tuned().step))
