@@ -64,6 +64,7 @@ class Optimizer:
         self.reduces = dist.is_initialized()
         self._scales = runtime.dtype == torch.float16
         self._share = share
+        self._seeds: dict[float, Tensor] = {}
         self.loss_scale = master.new_tensor(_FIRST_LOSS_SCALE, dtype=torch.float32)
         self.clean_steps = master.new_zeros((), dtype=torch.int32)
         self._gradients = torch.zeros_like(master) if gathers(runtime.dtype) else None
@@ -74,15 +75,16 @@ class Optimizer:
             slot.receive = self._receive
             slot.state = self.state.cut(slot.span) if self._gradients is None else None
 
-    def minimise(self, loss: Tensor) -> None:
-        """Take one step down this loss."""
+    def minimise(self, *terms: Tensor | tuple[Tensor, float]) -> None:
+        """Take one step down the sum of these losses, each of which may come with a weight."""
         self._received.clear()
         self._sent.clear()
         slots = self.weights.slots
-        loss = loss * self.loss_scale if self._scales else loss
-        loss = loss * self._share if self._share < 1 else loss
+        weighted = [(term, 1.0) if isinstance(term, Tensor) else term for term in terms]
+        losses, seeds = [loss for loss, _ in weighted], [self._seed(w) for _, w in weighted]
         # Fused operators hand their gradients to the slots; autograd returns those of the rest.
-        found = torch.autograd.grad(loss, [slot.parameter for slot in slots], allow_unused=True)
+        parameters = [slot.parameter for slot in slots]
+        found = torch.autograd.grad(losses, parameters, seeds, allow_unused=True)
         for slot, gradient in zip(slots, found, strict=True):
             if gradient is not None:
                 with self.runtime.aside(gradient):
@@ -99,6 +101,12 @@ class Optimizer:
             for slot in self.weights.slots if flat is not None else ():
                 named[f"{field}.{slot.name}"] = slot.view(flat[slot.span])
         return named | {"loss_scale": self.loss_scale, "clean_steps": self.clean_steps}
+
+    def _seed(self, weight: float) -> Tensor:
+        """What backward starts from. Kept from step to step, it takes no kernel to make."""
+        if weight not in self._seeds:
+            self._seeds[weight] = self.state.master.new_full((), weight * self._share)
+        return self._seeds[weight] * self.loss_scale if self._scales else self._seeds[weight]
 
     def _receive(self, slot: Slot, parts: Tensor | None) -> None:
         if slot in self._received:

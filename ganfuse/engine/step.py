@@ -65,6 +65,7 @@ class Stepper:
         self._why_plain = (why_no_triton() if compile else "compilation is off") if on_gpu else None
         triton = on_gpu and not self._why_plain and dtype != torch.float64
         self._compiles = triton and work >= _COMPILE_PAYS_AFTER
+        self._compiled = False
         self._captures = on_gpu and capture
         # One side stream keeps a bucket's gradients ahead of its reduction.
         lanes = 1 if gathers(dtype) else LANES
@@ -88,7 +89,7 @@ class Stepper:
         self._objective = task.objective(
             Learners(
                 self.optimizers["generator"].minimise,
-                lambda loss: self.optimizers["discriminator"].minimise(loss),
+                lambda *terms: self.optimizers["discriminator"].minimise(*terms),
                 self._fuse,
             )
         )
@@ -179,7 +180,7 @@ class Stepper:
     def notes(self) -> list[str]:
         """How the step runs, for the user."""
         parts = [str(self.runtime.dtype).removeprefix("torch.")]
-        parts += ["one CUDA graph"] * self._captures + ["torch.compile"] * self._compiles
+        parts += ["one CUDA graph"] * self._captures + ["torch.compile"] * self._compiled
         notes = [f"{device_name(self.device)}: {', '.join(parts)}"]
         counts = Counter(row["choice"].split()[0].rstrip(",") for row in self.layers())
         if counts:
@@ -257,6 +258,7 @@ class Stepper:
     def _fuse(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self._compiles:
             return function
+        self._compiled = True
         # These functions are tiny, so starting a pool of compiler processes would not pay.
         return torch.compile(
             function, fullgraph=True, dynamic=False, options={"compile_threads": 1}

@@ -32,17 +32,23 @@ class Source(Protocol):
         """
 
 
+class Minimise(Protocol):
+    """Runs backward and updates one net."""
+
+    def __call__(self, *terms: Tensor | tuple[Tensor, float]) -> None:
+        """The loss is the sum of `terms`, each of which may come with a weight."""
+
+
 @dataclass(frozen=True)
 class Learners:
     """What an objective calls to train.
 
-    `generator(loss)` and `discriminator(loss)` each run backward and update that net. A parameter
-    may enter a loss through one call of its net only. `fuse` wraps a pure function of tensors in
-    `torch.compile` where that pays; call it once, when the objective is built.
+    A parameter may enter a loss through one call of its net only. `fuse` wraps a pure function of
+    tensors in `torch.compile` where that pays; call it once, when the objective is built.
     """
 
-    generator: Callable[[Tensor], None]
-    discriminator: Callable[[Tensor], None]
+    generator: Minimise
+    discriminator: Minimise
     fuse: Callable[[Callable[..., Any]], Callable[..., Any]]
 
 

@@ -80,8 +80,8 @@ def loss(rule: Verdict, scores: Tensor, labels: Sequence[Tensor]) -> tuple[Tenso
         CLASSES=classes,
         KIND=rule.kind,
         WEIGHT=float(rule.classifier_weight),
-        BM=min(256, max(1, 4096 // columns)),
+        BM=min(max(256, power_of_two(rows)), max(1, 4096 // columns)),
         BN=columns,
-        num_warps=8,
+        num_warps=8 if classes or rows <= 512 else 16,
     )
     return total, gradient

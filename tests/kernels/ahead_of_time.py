@@ -40,6 +40,7 @@ def work(everything):
     from ganfuse.kernels import (
         conv_weight_triton,
         copy_triton,
+        distance_triton,
         norm_backward_triton,
         norm_triton,
         products,
@@ -99,6 +100,8 @@ def work(everything):
             yield label, run, (parts, new(1, *shape), saved, tail, runtime.dtype)
     yield "update", update_triton.update, (torch.empty(40, 64), state)
     image = torch.empty(1, 8, 8, 3).permute(0, 3, 1, 2)
+    yield "distance", distance_triton.mean, (image, image, 1)
+    yield "distance gradient", distance_triton.gradient, (image, image, 1, torch.ones(()), image)
     yield "pack", copy_triton.pack, ([image, image], new(1, 8, 8, 8))
     pixels, windows = new(64, 3, dtype=torch.uint8), new(1, 3, dtype=torch.int64)
     yield "crop", copy_triton.crop, (pixels, windows, (8, 8), torch.empty(3), torch.empty(3))

@@ -1,13 +1,14 @@
 """The paper's step: G draws, D learns from fake and real, G learns through the updated D."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganfuse.engine.task import Learners, Objective, frozen
 from ganfuse.errors import GanfuseError
+from ganfuse.kernels.distance import Power, distance
+from ganfuse.kernels.verdict import Verdict
 
 ADVERSARIAL = ("gan", "cgan")
-DISTANCES = {"l1": F.l1_loss, "l2": F.mse_loss}
+DISTANCES: dict[str, Power] = {"l1": 1, "l2": 2}
 
 
 class Loss:
@@ -27,42 +28,29 @@ class Loss:
         self.weight = weight if adversarial else 1.0
         self.names = (*(("d", "g") if adversarial else ()), *self.distances)
 
-    def of_discriminator(self, logits: Tensor) -> Tensor:
-        """Half the sum of the cross-entropies of the fakes (first half) and the reals."""
-        fake, real = logits.chunk(2)
-        return (F.softplus(fake) + F.softplus(-real)).mean() / 2
-
-    def of_generator(
-        self, logits: Tensor | None, fake: Tensor, real: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The total, and its unweighted terms."""
-        terms = [DISTANCES[name](fake, real) for name in self.distances]
-        weighted = [self.weight * term for term in terms]
-        if logits is not None:
-            terms.insert(0, F.softplus(-logits).mean())
-            weighted.append(terms[0])
-        return sum(weighted[1:], weighted[0]), [term.detach() for term in terms]
-
     def objective(
         self, generator: nn.Module, discriminator: nn.Module | None, learn: Learners
     ) -> Objective:
         """Bind the step to its nets."""
-        of_discriminator = learn.fuse(self.of_discriminator)
-        of_generator = learn.fuse(self.of_generator)
+        of_discriminator = Verdict("cross-entropy", "discriminator")
+        of_generator = Verdict("cross-entropy", "generator")
 
         def step(batch: tuple[Tensor, ...], keys: Tensor) -> list[Tensor]:
             source, real = batch
             given = (source,) if self.conditional else ()
             fake = generator(source, keys)
-            losses, logits = [], None
+            losses, terms = [], []
+            for name in self.distances:
+                fake, loss = distance(fake, real, DISTANCES[name])
+                terms.append((loss, self.weight))
             if discriminator is not None:
-                loss = of_discriminator(discriminator((*given, fake.detach()), (*given, real)))
-                learn.discriminator(loss)
-                losses.append(loss.detach())
+                logits = discriminator((*given, fake.detach()), (*given, real))
+                losses.append(of_discriminator(logits.reshape(-1, 1)))
+                learn.discriminator(losses[0])
                 with frozen(discriminator):
                     logits = discriminator((*given, fake))
-            total, terms = of_generator(logits, fake, real)
-            learn.generator(total)
-            return losses + terms
+                terms.insert(0, (of_generator(logits.reshape(-1, 1)), 1.0))
+            learn.generator(*terms)
+            return [loss.detach() for loss in losses + [loss for loss, _ in terms]]
 
         return step
