@@ -42,6 +42,24 @@ def activate(h: tl.tensor, slope: tl.tensor, TANH: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def store_activated(
+    total: tl.tensor, bias: tl.tensor, slope: tl.tensor,
+    pixel: tl.tensor, channel: tl.tensor, mask: tl.tensor,
+    out: tl.tensor, out_pitch: tl.tensor, skip: tl.tensor, skip_pitch: tl.tensor, TANH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """A convolution's epilogue. Without a `slope` there is no activation. Gives what it stored."""
+    if bias is not None:
+        total += bias
+    if slope is not None:
+        total = activate(total, slope, TANH)
+    result = total.to(out.dtype.element_ty)
+    tl.store(out + (pixel * out_pitch + channel), result, mask)
+    if skip is not None:
+        tl.store(skip + (pixel * skip_pitch + channel), tl.where(result > 0, result, 0.0), mask)
+    return result
+
+
+@triton.jit
 def load_sum(
     pointers: tl.tensor, mask: tl.tensor, parts: tl.tensor, stride: tl.tensor, UNROLL: tl.constexpr
 ) -> tl.tensor:

@@ -3,6 +3,7 @@
 forward           the convolution and its tail
 tail_backward     from the output's gradients to that of the convolution's result
 data_gradient     gives partial sums, which the block before adds up in its `tail_backward`
+gated_gradient    those two at once, where the block before has only an activation
 weight_gradient   gives partial sums, or applies them to the optimiser's state
 """
 
@@ -53,6 +54,31 @@ def data_gradient(runtime: Runtime, conv: Conv, which: Pass, z: Tensor, weights:
         partial(_data_candidates, runtime, conv, which),
         partial(_data_trial, runtime, conv, which),
     )(z, weights)
+
+
+def can_gate(runtime: Runtime, conv: Conv, skip_grads: Tensor | None, tail: Tail) -> bool:
+    """Whether `gated_gradient` can take this tail, which is that of the block before."""
+    form = tail.form
+    only_a_slope = not (form.group or form.dropout or form.activation == "tanh")
+    one_part = skip_grads is None or len(skip_grads) == 1
+    return only_a_slope and one_part and _has_triton_product(runtime, conv)
+
+
+def gated_gradient(
+    runtime: Runtime,
+    conv: Conv,
+    which: Pass,
+    z: Tensor,
+    weights: Tensor,
+    skip_grads: Tensor | None,
+    tail: Tail,
+) -> Gradients:
+    """`data_gradient`, and then the `tail_backward` of the block before."""
+    return runtime.chooser.pick(
+        f"data gradient {which} {conv} through {tail.form}",
+        partial(_gated_candidates, runtime, conv, which),
+        partial(_gated_trial, runtime, conv, which, tail.form),
+    )(z, weights, skip_grads, tail)
 
 
 def weight_gradient(
@@ -126,6 +152,20 @@ def _data_candidates(runtime: Runtime, conv: Conv, which: Pass) -> dict[str, Can
     return found
 
 
+def _gated_candidates(runtime: Runtime, conv: Conv, which: Pass) -> dict[str, Candidate]:
+    from ganfuse.kernels import products
+
+    def reference(z: Tensor, weights: Tensor, skip_grads: Tensor | None, tail: Tail) -> Gradients:
+        grads = getattr(conv_torch, which)(conv, z, weights)[None]
+        return norm_torch.backward(grads, skip_grads, Saved(), tail, runtime.dtype)
+
+    def apart(z: Tensor, weights: Tensor, skip_grads: Tensor | None, tail: Tail) -> Gradients:
+        grads = data_gradient(runtime, conv, which, z, weights)
+        return tail_backward(runtime, grads, skip_grads, Saved(), tail)
+
+    return {REFERENCE: reference, **products.gated_candidates(conv, which), "triton apart": apart}
+
+
 def _weight_candidates(runtime: Runtime, conv: Conv) -> dict[str, Candidate]:
     found = {name: _one_part(run) for name, run in _library(runtime, conv, "weight").items()}
     if _has_triton_product(runtime, conv):
@@ -166,8 +206,7 @@ def _tail_trial(runtime: Runtime, form: Form) -> Trial:
     skip_grads = runtime.random(1, *form.shape) if form.skips else None
 
     def run(candidate: Candidate, turn: int) -> list[Tensor]:
-        z, *parameters = candidate(grads, skip_grads, saved, tail, runtime.dtype)
-        return [z] + [parts.sum(0) for parts in parameters if parts is not None and turn < 0]
+        return _compared(candidate(grads, skip_grads, saved, tail, runtime.dtype), turn)
 
     return run
 
@@ -190,6 +229,18 @@ def _data_trial(runtime: Runtime, conv: Conv, which: Pass) -> Trial:
         return []
 
     return run
+
+
+def _gated_trial(runtime: Runtime, conv: Conv, which: Pass, form: Form) -> Trial:
+    z, weights = _operands(runtime, conv, which)
+    tail = made_up(runtime, form)
+    skip_grads = None if tail.skip is None else tail.skip[None]
+    return lambda candidate, turn: _compared(candidate(z, weights[turn], skip_grads, tail), turn)
+
+
+def _compared(found: Gradients, turn: int) -> list[Tensor]:
+    z, *parameters = found
+    return [z] + [parts.sum(0) for parts in parameters if parts is not None and turn < 0]
 
 
 def _weight_trial(runtime: Runtime, conv: Conv, rule: str | None) -> Trial:

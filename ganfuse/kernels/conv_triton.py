@@ -12,12 +12,21 @@ which reads the source once instead of s² times and suits few channels.
 
 The epilogue adds the bias, activates and writes the skip; or, before a norm, writes each tile's
 moments. A split sum gives float32 parts, which the next kernel adds.
+
+Given a `gate`, the product is a data gradient, and `gate` is the output of a block without a norm.
+The epilogue is then that block's, backward: it reads the skip's gradient from `skip`, applies the
+activation's slope, and writes each tile's part of the bias's gradient to `bias`.
 """
 
 import triton
 import triton.language as tl
 
-from ganfuse.kernels.common_triton import activate, moments_of, store_moments, wait_for_inputs
+from ganfuse.kernels.common_triton import (
+    moments_of,
+    store_activated,
+    store_moments,
+    wait_for_inputs,
+)
 from ganfuse.kernels.patches import load_patch, patch_corner
 
 DOWN, UP, MERGED = (tl.constexpr(mode) for mode in range(3))
@@ -62,12 +71,12 @@ def _axis(
 @triton.jit(do_not_specialize=_SIZES + _PLAN)
 def convolve(
     source: tl.tensor, weights: tl.tensor, out: tl.tensor,
-    bias: tl.tensor, skip: tl.tensor, moments: tl.tensor,
+    bias: tl.tensor, skip: tl.tensor, moments: tl.tensor, gate: tl.tensor,
     images: tl.tensor, source_h: tl.tensor, source_w: tl.tensor, out_h: tl.tensor, out_w: tl.tensor,
     grid_h: tl.tensor, grid_w: tl.tensor, span: tl.tensor,
     taps_h: tl.tensor, taps_w: tl.tensor, first_h: tl.tensor, first_w: tl.tensor,
     inputs: tl.tensor, outputs: tl.tensor, kept: tl.tensor,
-    out_pitch: tl.tensor, skip_pitch: tl.tensor, slope: tl.tensor,
+    out_pitch: tl.tensor, skip_pitch: tl.tensor, gate_pitch: tl.tensor, slope: tl.tensor,
     MODE: tl.constexpr, KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr,
     WHOLE: tl.constexpr, TANH: tl.constexpr, PATCH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, OVERLAP: tl.constexpr,
@@ -154,20 +163,29 @@ def convolve(
         placed &= (out_y >= 0) & (out_x >= 0)
     mask = placed & live_column & (channel < kept)
     pixel = ((tl.program_id(1) * images + image) * out_h + out_y) * out_w + out_x
-    if slope is not None:
+    flat = first_column + tl.arange(0, COLUMNS)
+    if gate is None:
+        offset = None if bias is None else tl.load(bias + channel, live_column, 0.0)
+        result = store_activated(
+            total, offset, slope, pixel, channel, mask, out, out_pitch, skip, skip_pitch, TANH
+        )
+    else:
+        passed = tl.load(gate + (pixel * gate_pitch + channel), mask, 0.0) > 0
+        total = total.to(out.dtype.element_ty).to(tl.float32)
+        through = total
+        if skip is not None:
+            through += tl.load(skip + (pixel * skip_pitch + channel), mask, 0.0)
+        total = tl.where(passed, through, total * slope)
+        tl.store(out + (pixel * out_pitch + channel), total, mask)
         if bias is not None:
-            total += tl.load(bias + channel, live_column, 0.0)
-        total = activate(total, slope, TANH)
-    result = total.to(out.dtype.element_ty)
-    tl.store(out + (pixel * out_pitch + channel), result, mask)
-    if skip is not None:
-        tl.store(skip + (pixel * skip_pitch + channel), tl.where(result > 0, result, 0.0), mask)
+            tl.static_assert(MODE != MERGED)
+            sums = tl.sum(tl.where(mask, total, 0.0), 0)
+            tl.store(bias + ((tile * PHASES + phase) * outputs + flat), sums, flat < outputs)
     if moments is not None:
         tl.static_assert(MODE != MERGED)
         # These are the moments of the rounded values, which are what the norm will read.
         count = tl.sum(placed.to(tl.float32), 0)
         mean, spread = moments_of(result, placed, count)
-        flat = first_column + tl.arange(0, COLUMNS)
         entry = moments + ((tile * PHASES + phase) * 3 * outputs + flat)
         store_moments(entry, flat < outputs, count, mean, spread, outputs)
 

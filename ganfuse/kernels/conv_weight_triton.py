@@ -18,6 +18,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ganfuse.kernels import thin_triton
 from ganfuse.kernels.choice import Candidate
 from ganfuse.kernels.common_triton import wait_for_inputs
 from ganfuse.kernels.geometry import Conv
@@ -130,7 +131,7 @@ def candidates(conv: Conv) -> dict[str, Candidate]:
                 found[f"triton {name}tma {tile}"] = partial(_run, view, tile, patch, bool(name))
             if not name or 4 * view.channels <= view.filters:
                 found[f"triton {name}{tile}"] = partial(_run, view, tile, None, bool(name))
-    return found
+    return thin_triton.candidates(conv, "weight", thin_triton.Walk.weight) | found
 
 
 def _tiles(conv: Conv) -> list[Tile]:

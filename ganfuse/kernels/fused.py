@@ -6,6 +6,7 @@ gradients go to their slots on side streams, while the data gradients run on dow
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -142,15 +143,23 @@ def _backward(
     if not records:
         raise RuntimeError("a stack's backward pass can run only once")
     waiting: dict[int, Tensor] = {}
+    gated: Gradients | None = None
     while records:
         block, conv, x, tail, saved = records.pop()
         index, slot, transposed = len(records), _slot(block.weight), block.spec.transposed
         runtime = slot.runtime
         if tail.form.given:
             raise RuntimeError("a stack with batch norm has no backward pass in eval mode")
-        found = passes.tail_backward(runtime, grads, waiting.pop(index, None), saved, tail)
-        if index or to_input:
-            which: Pass = "down" if transposed else "up"
+        skip_grads, tail = waiting.pop(index, None), _as_needed(tail, learns)
+        found, gated = gated or passes.tail_backward(runtime, grads, skip_grads, saved, tail), None
+        which: Pass = "down" if transposed else "up"
+        before = _as_needed(records[-1].tail, learns) if index and index not in skips else None
+        if before and passes.can_gate(runtime, conv, waiting.get(index - 1), before):
+            skip_grads = waiting.get(index - 1)
+            gated = passes.gated_gradient(
+                runtime, conv, which, found.z, slot.low, skip_grads, before
+            )
+        elif index or to_input:
             grads = passes.data_gradient(runtime, conv, which, found.z, slot.low)
         if index in skips:
             waiting[skips[index]], grads = grads.split(
@@ -164,6 +173,13 @@ def _backward(
                 with runtime.aside(found.scale, found.shift):
                     _deliver_vectors(block, found)
     return grads if to_input else None
+
+
+def _as_needed(tail: Tail, learns: bool) -> Tail:
+    """A bias that does not learn needs no gradient."""
+    if learns or tail.form.group:
+        return tail
+    return tail._replace(form=replace(tail.form, shifted=False), shift=None)
 
 
 def _deliver_vectors(block: Block, found: Gradients) -> None:

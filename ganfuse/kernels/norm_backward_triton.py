@@ -174,8 +174,6 @@ def backward(
 
     if not form.group or pixels <= tiling.pixels:
         run(sums, None, result)
-        if sums is not None and len(sums) > 1024:
-            sums = _totals(sums, groups)
     else:
         assert sums is not None
         run(sums, None, None)

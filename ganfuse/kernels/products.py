@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ganfuse.kernels import norm_triton
+from ganfuse.kernels import norm_triton, thin_triton
 from ganfuse.kernels.choice import Candidate
 from ganfuse.kernels.conv_triton import DOWN, MERGED, UP, add_taps, convolve
 from ganfuse.kernels.geometry import Conv, Pass
 from ganfuse.kernels.launch import cdiv, launch, pitch
 from ganfuse.kernels.patches import Patch, describe_map, describe_matrix, patch_for
-from ganfuse.kernels.tail import Form, Saved, Tail
+from ganfuse.kernels.tail import Form, Gradients, Saved, Tail
 from ganfuse.kernels.tiles import Tile, tiles_for
 
 
@@ -109,6 +109,15 @@ class Plan(NamedTuple):
         self._run(x, weights, z, moments=moments, span=span)
         return norm_triton.forward(z[None], tail, moments=moments)
 
+    def gated(self, z: Tensor, weights: Tensor, skip_grads: Tensor | None, tail: Tail) -> Gradients:
+        """A data gradient, with the backward pass of the tail before it in the epilogue."""
+        form, out, sums = tail.form, z.new_empty(self.product.shapes[1]), None
+        if form.shifted:
+            tiles = self._tiles(self.product.grid[0] * self.product.grid[1]) * self.product.phases
+            sums = z.new_empty(tiles, form.padded, dtype=torch.float32)
+        self._run(z, weights, out, tail._replace(shift=sums, skip=skip_grads), gate=tail.out)
+        return Gradients(out, None, sums)
+
     def by_taps(self, conv: Conv, x: Tensor, weights: Tensor, tail: Tail) -> Saved:
         """For one output channel: each tap is a column, so the input is read once, not k² times."""
         taps = x.new_empty(self.product.shapes[1], dtype=torch.float32)
@@ -135,6 +144,7 @@ class Plan(NamedTuple):
         tail: Tail | None = None,
         moments: Tensor | None = None,
         span: int | None = None,
+        gate: Tensor | None = None,
     ) -> None:
         product, tile, patch = self
         conv, down = product.conv, product.mode == DOWN.value
@@ -149,10 +159,10 @@ class Plan(NamedTuple):
             source = describe_map(x, conv.stride if down else 1, patch, tile.depth)
             operands = (source, describe_matrix(weights.flatten(1), *block))
         launch(
-            convolve, (programs, tile.split), *operands, out, bias, skip, moments,
+            convolve, (programs, tile.split), *operands, out, bias, skip, moments, gate,
             images, *source_size, *out_size, *product.grid, span, *product.taps, *product.first,
             pitch(inputs), pitch(outputs), pitch(out.shape[3]),
-            norm_triton.pitched(out)[1], norm_triton.pitched(skip)[1], slope,
+            *(norm_triton.pitched(each)[1] for each in (out, skip, gate)), slope,
             MODE=product.mode, KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding,
             WHOLE=inputs % tile.depth == 0, TANH=bool(tail and tail.form.activation == "tanh"),
             PATCH=patch and tuple(patch), **tile.options,
@@ -172,6 +182,8 @@ def forward_candidates(conv: Conv, which: Pass, form: Form) -> dict[str, Candida
         large = form.group and not form.given and not norm_triton.is_small(form)
         if whole and large and plan.takes_moments(form.group):
             found[f"triton {plan} +statistics"] = plan.with_moments
+    if simple:
+        found |= thin_triton.candidates(conv, which, thin_triton.Walk.with_tail)
     linear = simple and form.activation == "none" and not form.skips
     if which == "down" and linear and form.shape[3] == 1 and conv.kernel > 1:
         taps = conv._replace(filters=conv.kernel**2, kernel=1, stride=1, padding=0)
@@ -183,7 +195,17 @@ def forward_candidates(conv: Conv, which: Pass, form: Form) -> dict[str, Candida
 
 def data_candidates(conv: Conv, which: Pass) -> dict[str, Candidate]:
     """Each takes a gradient and the weights, and gives partial sums."""
-    return {f"triton {plan}": plan.parts for plan in _plans(conv, which)}
+    found: dict[str, Candidate] = {f"triton {plan}": plan.parts for plan in _plans(conv, which)}
+    return found | thin_triton.candidates(conv, which, thin_triton.Walk.parts)
+
+
+def gated_candidates(conv: Conv, which: Pass) -> dict[str, Candidate]:
+    """Each takes a gradient, the weights, the skip's gradient and a tail, and gives `Gradients`."""
+    return {
+        f"triton {plan} +gate": plan.gated
+        for plan in _plans(conv, which)
+        if plan.tile.split == 1 and plan.tile.held <= 64 and plan.product.mode != MERGED.value
+    }
 
 
 def _plans(conv: Conv, which: Pass) -> Iterator[Plan]:

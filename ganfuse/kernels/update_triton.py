@@ -71,6 +71,8 @@ def update(parts: Tensor, state: State) -> None:
     """Sum the parts and apply them, in one pass."""
     count, size = parts.shape
     rows, block = (1, 1024) if count == 1 else (4, 512) if count <= 16 else (64, 32)
+    if count > 512:
+        rows, block = 512, 8
     grid = (cdiv(size, block),)
     arguments = (parts, count, parts.stride(0), size, *state[:6])
     launch(_update, grid, *arguments, early=False, PARTS=rows, BLOCK=block)

@@ -44,6 +44,7 @@ def work(everything):
         norm_backward_triton,
         norm_triton,
         products,
+        thin_triton,
         update_triton,
     )
     from ganfuse.kernels.geometry import Conv
@@ -61,7 +62,9 @@ def work(everything):
         for name, run in candidates.items():
             key = (
                 family if everything else family[0],
-                *re.findall(r"tma|statistics|taps|merged|swapped|\d+x\d+\S*(?: w\d)?", name),
+                *re.findall(
+                    r"thin|gate|tma|statistics|taps|merged|swapped|\d+x\d+\S*(?: w\d)?", name
+                ),
             )
             size = re.search(r"(\d+)x(\d+)x", name)
             small = size and int(size[1]) * int(size[2]) < 64 * 64 and "taps" not in name
@@ -89,6 +92,21 @@ def work(everything):
                 yield label, run, (new(*conv.fine), new(*conv.weights), made_up(runtime, logits))
         for label, run in fresh(conv_weight_triton.candidates(conv), "weight", str(conv)):
             yield label, run, (new(*conv.fine), new(*conv.coarse), state)
+    for filters in (64, 128) if everything else (128,):
+        thin = Conv(1, 256, 256, 8, filters, 4, 2, 1)
+        first = Form(thin.coarse, filters, "leaky", shifted=True, skips=True)
+        last = Form((*thin.fine[:3], 3), 8, "tanh", shifted=True, exact=True)
+        for which, source, form in (("down", thin.fine, first), ("up", thin.coarse, last)):
+            for walk in thin_triton.walks(thin, which):
+                operands = (new(*source), new(*thin.weights))
+                yield f"{which} {walk}", walk.with_tail, (*operands, made_up(runtime, form))
+                yield f"{which} {walk}", walk.parts, operands
+        for walk in thin_triton.walks(thin, "weight"):
+            yield f"weight {walk}", walk.weight, (new(*thin.fine), new(*thin.coarse), None)
+    second = Conv(2, 128, 128, 64, 128, 4, 2, 1)
+    tail = made_up(runtime, Form(second.fine, 64, "leaky", shifted=True, skips=True))
+    for label, run in fresh(products.gated_candidates(second, "up"), "gated"):
+        yield label, run, (new(*second.coarse), new(*second.weights), tail.skip[None], tail)
     for images, side in [(1, 4), (16, 16), (1, 32), (4, 128)]:
         shape, drops = (images, side, side, 128), 0.5 * (side < 32)
         form = Form(shape, 128, "leaky", 1, shifted=True, skips=True, dropout=drops)

@@ -20,6 +20,7 @@ def test_no_spills(sm):
     assert done.returncode == 0, done.stderr[-3000:]
     kernels = [json.loads(line) for line in done.stdout.splitlines()]
     names = {"convolve", "_correlate", "_finish", "_backward", "_update", "_crop", "_pack"}
+    names |= {"_thin_down", "_thin_up", "_thin_weight", "_distance"}
     assert names <= {kernel["kernel"] for kernel in kernels}
     assert [kernel for kernel in kernels if kernel["spilled"]] == []
     assert max(kernel["shared"] for kernel in kernels) <= SHARED_KIB[sm] * 1024

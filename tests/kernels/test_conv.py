@@ -22,9 +22,11 @@ CONVS = [
     Conv(1, 16, 30, 64, 64, 4, 2, 1),
     Conv(1, 16, 16, 64, 64, 4, 2, 1),
     Conv(1, 8, 8, 64, 64, 4, 1, 1),
+    Conv(2, 6, 70, 8, 32, 4, 2, 1),
 ]
 if DEVICE.type == "cuda":
     CONVS += [Conv(5, 64, 48, 64, 256, 4, 2, 1), Conv(3, 32, 32, 256, 128, 4, 1, 1)]
+    CONVS += [Conv(3, 250, 262, 8, 128, 4, 2, 1)]
 # The second dtype differs only in its operands' type, so every third shape is enough for it.
 each_conv = pytest.mark.parametrize(
     ("conv", "dtype"),

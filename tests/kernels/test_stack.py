@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from ganfuse.engine.pix2pix.nets import Generator, discriminator
-from ganfuse.kernels import tiles
+from ganfuse.kernels import thin_triton, tiles
 from ganfuse.kernels.block import BlockSpec
+from ganfuse.kernels.launch import capability
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.stack import Stack
 from ganfuse.kernels.weights import Weights
-from tests.kernels.harness import DEVICE, check_stack, each_dtype, results, runtime_for
+from tests.kernels.harness import DEVICE, DTYPES, check_stack, each_dtype, results, runtime_for
 
 NORMS = ["image", "batch", "none"]
 
@@ -69,6 +70,23 @@ def test_statistics_from_the_convolution(norm, transposed, force, dtype, monkeyp
     size = (8, 14 if inputs == 64 else 9) if transposed else (35, 37)
     choices = check_stack(Stack(specs), [torch.randn(2, inputs, *size)], dtype, force)
     assert re.search(force, choices[1])
+
+
+@pytest.mark.parametrize("force", ["thin", "gate", "tma.*gate", "apart"])
+def test_the_ends_of_a_u_net(force, monkeypatch):
+    for module in (tiles, thin_triton):
+        monkeypatch.setattr(module, "limits", lambda: (1, 99 * 1024))
+    width = 64 if "tma" in force else 32
+    specs = [
+        BlockSpec(3, width, bias=True),
+        BlockSpec(width, 64, bias=True, activation="relu"),
+        BlockSpec(64, width, transposed=True, activation="relu"),
+        BlockSpec(2 * width, 3, transposed=True, bias=True, activation="tanh"),
+    ]
+    size = (32, 56) if "tma" in force else (12, 68)
+    choices = check_stack(Stack(specs, {3: 0}), [torch.randn(2, 3, *size)], DTYPES[0], force)
+    if "tma" not in force or capability() in ((0, 0), (9, 0)):
+        assert sum(bool(re.search(force, choice)) for choice in choices) >= 2
 
 
 def test_running_statistics_serve_in_eval_mode():
