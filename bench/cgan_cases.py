@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bench import cgan_plain
+from bench.runs import Run, stepping
 from ganfuse.engine.cgan.data import Classes, load
 from ganfuse.engine.cgan.recipes import RECIPES
 from ganfuse.engine.cgan.task import build_task
@@ -17,6 +18,8 @@ from ganfuse.engine.step import Stepper
 from ganfuse.engine.task import Task
 
 RECIPE_NAMES = ("paper", "maxout", "embedding", "conv")
+# The two ways in which the tuned baseline can update its weights.
+UPDATES = ("fused", "compiled")
 
 
 @cache
@@ -52,6 +55,32 @@ class Setup:
 
     def tuned(self, **options: Any) -> cgan_plain.Tuned:
         return cgan_plain.Tuned(*self._arguments(torch.float32), **options)
+
+    def checked_engine(self) -> Run:
+        run = stepping(self.engine())
+        found = torch.stack([run(1) for _ in range(3)]).cpu()
+        torch.testing.assert_close(found, self.first_losses(3), rtol=0.03, atol=0.005)
+        return run
+
+    def checked_eager(self) -> Run:
+        eager, expected = self.eager(), self.first_losses(1)[0]
+        # Its noise and masks are torch's, so it agrees with the engine only on average.
+        torch.testing.assert_close(eager.step().cpu(), expected, rtol=0.2, atol=0.05)
+        return eager.run
+
+    def checked_tuned(self, update: str) -> Run:
+        tuned, eager = self.tuned(update=update), self.eager()
+        assert not any(map(torch.equal, eager.weights, tuned.weights))
+        # At the tuned baseline's weights, and over enough draws to average the masks out.
+        eager.generator.load_state_dict(tuned.generator.state_dict())
+        eager.discriminator.load_state_dict(tuned.discriminator.state_dict())
+        eager.cursor.copy_(tuned.cursor)
+        with torch.no_grad():
+            losses = [
+                sum(net.loss_d(*net.draw()) for _ in range(20)) / 20 for net in (tuned, eager)
+            ]
+        torch.testing.assert_close(*losses, rtol=0.1, atol=0.02)
+        return tuned.run
 
     def first_losses(self, steps: int) -> Tensor:
         """steps × losses, by torch's operators in float64 under the engine's noise and masks."""

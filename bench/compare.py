@@ -1,123 +1,128 @@
-"""Time the engine beside both baselines in one process, and print a line of JSON for each case.
+"""Time the engine beside its baselines in one process, and print a line of JSON for each case.
 
-python -m bench.compare [CASE...] [--only engine,eager,tuned] [--lock FILE]
+python -m bench.compare [CASE...] [--only engine,eager,tuned] [--wait]
 
-A case is a name from `cases.py`, or `predict`. Every contender's first results are checked before
-it is timed. Processes that share a `--lock` take turns on the GPU.
+A case is a name from `cases.py`, `predict`, or `cgan-RECIPE`. Every contender's first results are
+checked before it is timed. `--wait` builds the baselines, prints `ready`, and goes on when its
+input closes, so that many processes can start together and then have the GPU in turn.
 """
 
 import argparse
 import gc
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
-from itertools import count
+from functools import partial
 from typing import Any
 
 import torch
-from filelock import FileLock
 
-from bench import baselines
+from bench import baselines, cgan_cases
 from bench.cases import CASES, Setup, check_losses
+from bench.cgan_plain import STEPS_PER_GRAPH
+from bench.runs import Run, repeating, stepping
 from ganfuse.engine.inference import accelerate
-from ganfuse.engine.step import Stepper
 from ganfuse.kernels.choice import relative_error
 
-Run = Callable[[int], torch.Tensor]
+CGAN_CASES = [f"cgan-{recipe}" for recipe in cgan_cases.RECIPE_NAMES]
+NAMES = [*CASES, "predict", *CGAN_CASES]
+# Each builds a contender, checks it, and gives its run.
+Builders = dict[str, Callable[[], Run]]
 
 
-def milliseconds(run: Run, seconds: float = 0.12, rounds: int = 5) -> float:
-    """The median time of one unit, over rounds of about `seconds`, on the host's clock."""
+def milliseconds(run: Run, unit: int = 1, seconds: float = 0.12, rounds: int = 5) -> float:
+    """The median time of one step, over rounds of about `seconds`, on the host's clock."""
 
     def each(units: int) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        run(units)
+        run(units * unit)
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / units
 
     units = max(3, round(seconds / each(3)))
-    return round(1000 * statistics.median(each(units) for _ in range(rounds)), 4)
+    return round(1000 * statistics.median(each(units) for _ in range(rounds)) / unit, 4)
 
 
-def stepping(stepper: Stepper) -> Run:
-    """Run a stepper on from where it stands."""
-    steps = count()
+def step_builders(setup: Setup) -> Builders:
+    expected = setup.first_losses()
 
-    def run(length: int) -> torch.Tensor:
-        first, *_ = (next(steps) for _ in range(length))
-        return stepper.run(first, length)
+    def checked(run: Run, same_masks: bool = False) -> Run:
+        check_losses(torch.stack([run(1).clone() for _ in expected]), expected, same_masks)
+        return run
 
-    return run
-
-
-def repeating(call: Callable[[], torch.Tensor]) -> Run:
-    def run(times: int) -> torch.Tensor:
-        for _ in range(times - 1):
-            call()
-        return call()
-
-    return run
-
-
-def compare_step(setup: Setup, contenders: list[str]) -> dict[str, Any]:
-    """Milliseconds a step, and peak mebibytes from the nets' creation on, less the data's."""
-    expected, result = setup.first_losses(), {}
-    build = {
-        "engine": lambda: stepping(setup.engine()),
-        "eager": lambda: repeating(setup.eager().step),
-        "tuned": lambda: repeating(setup.tuned().step),
-    }
-    if "engine" in contenders:
-        # Tuning and cuDNN's search come first, so that their scratch memory counts for no one.
+    def engine() -> Run:
+        # Tuning comes first, so that its scratch memory does not count.
         setup.engine(capture=False).close()
-    for name in contenders:
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        return checked(stepping(setup.engine()), same_masks=True)
+
+    return {
+        "eager": lambda: checked(repeating(setup.eager().step)),
+        "tuned": lambda: checked(repeating(setup.tuned().step)),
+        "engine": engine,
+    }
+
+
+def predict_builders(setup: Setup) -> Builders:
+    """For one image that is already on the device."""
+    image = torch.rand(1, 3, *setup.case.size, device=setup.device) * 2 - 1
+    plain = setup.plain_nets()[0]
+    expected = baselines.eager_inference(plain, image)()
+
+    def checked(call: Callable[[], torch.Tensor]) -> Run:
+        error = relative_error(call(), expected).item()
+        assert error < 0.03, f"it differs from eager by {error}"
+        return repeating(call)
+
+    return {
+        "eager": lambda: checked(baselines.eager_inference(plain, image)),
+        "tuned": lambda: checked(baselines.tuned_inference(plain, image)),
+        "engine": lambda: checked(partial(accelerate(setup.nets()[0].to(setup.device)), image)),
+    }
+
+
+def cgan_builders(setup: cgan_cases.Setup) -> Builders:
+    tuned = {f"tuned-{way}": partial(setup.checked_tuned, way) for way in cgan_cases.UPDATES}
+    return {"eager": setup.checked_eager, **tuned, "engine": setup.checked_engine}
+
+
+def compare(case: str, only: tuple[str, ...], wait: bool) -> dict[str, Any]:
+    """Milliseconds a step, and peak mebibytes from the nets' creation on, less the data's."""
+    if case in CGAN_CASES:
+        builders = cgan_builders(cgan_cases.Setup(case.removeprefix("cgan-"), "cuda"))
+    elif case == "predict":
+        builders = predict_builders(Setup(CASES["batch1"], "cuda"))
+    else:
+        builders = step_builders(Setup(CASES[case], "cuda"))
+    runs, result = {}, {}
+    for name in (name for name in builders if name.startswith(only)):
+        if wait and name == "engine":
+            print("ready", flush=True)
+            sys.stdin.read()
         gc.collect()
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
-        run = build[name]()
-        check_losses(torch.stack([run(1).clone() for _ in expected]), expected, name == "engine")
-        result[f"{name} ms"] = milliseconds(run)
-        result[f"{name} MiB"] = (torch.cuda.max_memory_allocated() - before) >> 20
-        del run
-    return result
-
-
-def compare_predict(setup: Setup, contenders: list[str]) -> dict[str, Any]:
-    """Milliseconds for one image that is already on the device."""
-    image = torch.rand(1, 3, *setup.case.size, device=setup.device) * 2 - 1
-    plain = setup.plain_nets()[0]
-    fast = accelerate(setup.nets()[0].to(setup.device))
-    build = {
-        "engine": lambda: lambda: fast(image),
-        "eager": lambda: baselines.eager_inference(plain, image),
-        "tuned": lambda: baselines.tuned_inference(plain, image),
-    }
-    expected, result = build["eager"]()(), {}
-    for name in contenders:
-        call = build[name]()
-        error = relative_error(call(), expected).item()
-        assert error < 0.03, f"{name} differs from eager by {error}"
-        result[f"{name} ms"] = milliseconds(repeating(call))
-    return result
+        runs[name] = builders[name]()
+        if case in CASES:
+            result[f"{name} MiB"] = (torch.cuda.max_memory_allocated() - before) >> 20
+    unit = STEPS_PER_GRAPH if case in CGAN_CASES else 1
+    return {f"{name} ms": milliseconds(run, unit) for name, run in runs.items()} | result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["batch1", "batch16", "batch64", "predict"])
     parser.add_argument("--only", default="engine,eager,tuned")
-    parser.add_argument("--lock")
+    parser.add_argument("--wait", action="store_true")
     options = parser.parse_args()
-    for name in options.cases:
-        compare = compare_predict if name == "predict" else compare_step
-        setup = Setup(CASES["batch1" if name == "predict" else name], "cuda")
-        with FileLock(options.lock) if options.lock else nullcontext():
-            result = compare(setup, options.only.split(","))
-        print(
-            json.dumps({"case": name, "device": torch.cuda.get_device_name()} | result), flush=True
-        )
+    for case in options.cases:
+        result = compare(case, tuple(options.only.split(",")), options.wait)
+        about = {"case": case, "device": torch.cuda.get_device_name()}
+        print(json.dumps(about | result), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,12 +13,15 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 import torch
 
-from bench.cases import CASES
+from bench.cgan_cases import UPDATES
+from bench.compare import CGAN_CASES, NAMES
 from ganfuse import __version__
 from ganfuse.kernels.choice import REFERENCE
 
@@ -31,53 +34,56 @@ KERNEL_TESTS = [
     "tests/cgan/test_losses.py",
 ]
 MARKED_TESTS = ["tests/run/test_gpu.py", "tests/cgan/test_step.py", "tests/data/test_loaders.py"]
-HEADLINE = ["batch1", "batch16", "batch64", "predict"]
-CGAN_BENCHMARK = ["bench/test_cgan.py", "-k", "maxout"]
+HEADLINE = ["batch1", "batch16", "batch64", "predict", *CGAN_CASES]
 
 
-def python(log: str, *arguments: str) -> dict[str, Any]:
-    """Run a module, keep its output in a log, and give its status and last line."""
+def start(*arguments: str) -> subprocess.Popen[str]:
+    """Run a module."""
     command = [sys.executable, "-m", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
-    (WORK / f"{log}.log").write_text(done.stdout + done.stderr)
-    last = (done.stdout.strip() or done.stderr.strip()).rpartition("\n")[2]
-    print(f"{log}: {last if done.returncode == 0 else f'FAILED, see {WORK / log}.log'}", flush=True)
-    return {"passed": done.returncode == 0, "last line": last}
+    return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True)
+
+
+def finish(log: str, process: subprocess.Popen[str], so_far: str = "") -> dict[str, Any]:
+    """Close the process's input, keep its output in a log, and give its status and last line."""
+    output = so_far + process.communicate()[0]
+    (WORK / f"{log}.log").write_text(output)
+    passed, last = process.returncode == 0, output.strip().rpartition("\n")[2]
+    print(f"{log}: {last if passed else f'FAILED, see {WORK / log}.log'}", flush=True)
+    return {"passed": passed, "last line": last}
 
 
 def run_tests(cases: list[str], inductor: Path) -> dict[str, Any]:
     cores = os.cpu_count() or 1
     pytest = ["pytest", "-q", "--tb=short", "--ignore=tests/kernels/test_compile.py"]
-    with ThreadPoolExecutor(max(3, cores + 2)) as pool:
-        running = {
-            "kernels": pool.submit(python, "kernels", *pytest, f"-n{cores // 2}", *KERNEL_TESTS),
-            "runs": pool.submit(python, "runs", *pytest, "-n2", "-m", "gpu", *MARKED_TESTS),
-        }
-        for case in {"batch1", "batch16", "predict", "width32"}.intersection(cases):
-            pool.submit(python, f"kernels-{case}", "bench.compare", case, "--only=engine")
-        pool.submit(python, "compile-cgan", "pytest", *CGAN_BENCHMARK, "--benchmark-disable")
-        for case in cases:
-            pool.submit(python, f"compile-{case}", "bench.compare", case, "--only=tuned")
+    jobs = {
+        "kernels": [*pytest, f"-n{cores // 2}", *KERNEL_TESTS],
+        "runs": [*pytest, "-n2", "-m", "gpu", *MARKED_TESTS],
+    }
+    for case in cases:
+        tuned = [f"tuned-{way}" for way in UPDATES] if case in CGAN_CASES else ["tuned"]
+        jobs |= {f"compile-{case}-{n}": ["bench.compare", case, f"--only={n}"] for n in tuned}
+    jobs |= {f"compile-{case}-engine": ["bench.compare", case, "--only=engine"] for case in cases}
+    with ThreadPoolExecutor(cores) as pool:
+        found = pool.map(lambda log: finish(log, start(*jobs[log])), jobs)
+        results = dict(zip(jobs, found, strict=True))
     # Whatever was tuned on a busy GPU is tuned again, so that no contender is the weaker for it.
     for choice in [*inductor.rglob("*.best_config"), *(WORK / "cache").rglob("*.json")]:
         choice.unlink()
-    return {name: future.result() for name, future in running.items()}
+    return {name: results[name] for name in ("kernels", "runs")}
 
 
 def run_benchmarks(cases: list[str]) -> dict[str, Any]:
-    def compare(case: str) -> dict[str, Any]:
-        only = "--only=engine,tuned" + ",eager" * (case in HEADLINE)
-        result = python(case, "bench.compare", case, only, f"--lock={WORK / 'gpu.lock'}")
-        return {"passed": True} | json.loads(result["last line"]) if result["passed"] else result
-
-    # Processes start up while another has the GPU.
-    with ThreadPoolExecutor(3) as pool:
-        results = dict(zip(cases, pool.map(compare, cases), strict=True))
-    file = WORK / "cgan.json"
-    results["cgan"] = python("cgan", "pytest", *CGAN_BENCHMARK, f"--benchmark-json={file}")
-    if results["cgan"]["passed"]:
-        for benchmark in json.loads(file.read_text())["benchmarks"]:
-            results["cgan"][f"{benchmark['name']} ms"] = benchmark["extra_info"]["ms_each"]
+    print("timing", flush=True)
+    waiting = {case: start("bench.compare", case, "--wait") for case in cases}
+    said = {
+        case: "".join(takewhile(lambda line: line != "ready\n", process.stdout or ()))
+        for case, process in waiting.items()
+    }
+    results = {case: finish(case, process, said[case]) for case, process in waiting.items()}
+    for case, result in results.items():
+        if result["passed"]:
+            lines = (WORK / f"{case}.log").read_text().splitlines()
+            results[case] = {"passed": True} | json.loads(next(x for x in lines if x[:2] == '{"'))
     return results
 
 
@@ -96,7 +102,7 @@ def write_tables() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=WORK / "results.json")
-    parser.add_argument("--cases", nargs="+", default=HEADLINE, choices=[*CASES, "predict"])
+    parser.add_argument("--cases", nargs="+", default=HEADLINE, choices=NAMES)
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("gpu-check needs an NVIDIA GPU, and torch finds none.")

@@ -11,7 +11,7 @@ import torch
 
 from bench.baselines import has_bf16
 from bench.cases import CASES, Setup, check_losses
-from bench.compare import repeating, stepping
+from bench.runs import repeating, stepping
 
 GPU = torch.cuda.is_available()
 NAMES = list(CASES) if GPU else ["batch1", "batch8", "batch16", "64px"]

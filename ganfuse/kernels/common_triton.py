@@ -45,7 +45,8 @@ def activate(h: tl.tensor, slope: tl.tensor, TANH: tl.constexpr) -> tl.tensor:
 def store_activated(
     total: tl.tensor, bias: tl.tensor, slope: tl.tensor,
     pixel: tl.tensor, channel: tl.tensor, mask: tl.tensor,
-    out: tl.tensor, out_pitch: tl.tensor, skip: tl.tensor, skip_pitch: tl.tensor, TANH: tl.constexpr,
+    out: tl.tensor, out_pitch: tl.tensor, skip: tl.tensor, skip_pitch: tl.tensor,
+    TANH: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """A convolution's epilogue. Without a `slope` there is no activation. Gives what it stored."""
     if bias is not None:
