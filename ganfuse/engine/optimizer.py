@@ -11,7 +11,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ganfuse.engine.settings import Settings
+from ganfuse.kernels.block import Block
 from ganfuse.kernels.runtime import Runtime
+from ganfuse.kernels.smooth import ripple
 from ganfuse.kernels.update import Hyper, State, update
 from ganfuse.kernels.weights import Slot, Weights
 
@@ -71,6 +73,9 @@ class Optimizer:
         self._received: set[Slot] = set()
         self._buckets = _buckets(self.weights.slots)
         self._sent: dict[int, dist.Work | None] = {}
+        smooth = {b.weight for b in net.modules() if isinstance(b, Block) and b.spec.smooth}
+        self._smooth = [slot for slot in self.weights.slots if slot.parameter in smooth]
+        self._ripple = ripple().to(master)
         for slot in self.weights.slots:
             slot.receive = self._receive
             slot.state = self.state.cut(slot.span) if self._gradients is None else None
@@ -92,6 +97,8 @@ class Optimizer:
         self.runtime.join()
         if self._gradients is not None:
             self._apply_gathered(self._gradients)
+            for slot in self._smooth:
+                self._constrain(slot)
 
     def tensors(self) -> dict[str, Tensor]:
         """Live views of all that a checkpoint must hold, in the parameters' own shapes."""
@@ -112,17 +119,29 @@ class Optimizer:
         if slot in self._received:
             raise RuntimeError(f"{slot.name} entered one loss through two calls of its net")
         self._received.add(slot)
-        if parts is None:
-            return
-        parts = parts.flatten(1)
         if self._gradients is None:
             assert slot.state is not None
-            update(self.runtime, parts, slot.state)
+            if parts is not None:
+                update(self.runtime, parts.flatten(1), slot.state)
+            if slot in self._smooth:
+                self._constrain(slot)
             return
-        torch.sum(parts, 0, dtype=self._gradients.dtype, out=self._gradients[slot.span])
+        assert parts is not None
+        torch.sum(parts.flatten(1), 0, dtype=self._gradients.dtype, out=self._gradients[slot.span])
         for index, bucket in enumerate(self._buckets):
             if slot in bucket and self._received.issuperset(bucket):
                 self._send(self._gradients, index)
+
+    def _constrain(self, slot: Slot) -> None:
+        state = self.state.cut(slot.span)
+        projection = self._ripple * (1 - state.hyper[Hyper.SKIP])
+        removed = (projection @ state.master.view(slot.shape[0], 16, -1)).view(-1)
+        state.master.sub_(removed)
+        if state.average is not None:
+            # The average has just taken this share of what was removed.
+            state.average.addcmul_(removed, state.hyper[Hyper.AVERAGE], value=-1)
+        if state.low is not None:
+            state.low.copy_(state.master)
 
     def _send(self, gradients: Tensor, index: int) -> None:
         flat = gradients[_span(self._buckets[index])]

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganfuse.kernels.random import dropout
+from ganfuse.kernels.smooth import ripple
 
 NormKind = Literal["image", "batch", "none"]
 Activation = Literal["leaky", "relu", "tanh", "none"]
@@ -36,6 +37,8 @@ class BlockSpec:
     norm: NormKind = "none"
     activation: Activation = "leaky"
     dropout: float = 0.0
+    # Training keeps the weights to the constraint of `smooth.py`.
+    smooth: bool = False
 
 
 class Norm(nn.Module):
@@ -73,6 +76,9 @@ class Block(nn.Module):
         self.spec = spec
         sides = (spec.inputs, spec.outputs) if spec.transposed else (spec.outputs, spec.inputs)
         self.weight = nn.Parameter(torch.empty(*sides, spec.kernel, spec.kernel).normal_(0, 0.02))
+        if spec.smooth:
+            taps = self.weight.data.view(-1, 16)
+            taps -= taps @ ripple()
         self.bias = nn.Parameter(torch.zeros(spec.outputs)) if spec.bias else None
         self.norm = None if spec.norm == "none" else Norm(spec.outputs, spec.norm)
 

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from bench.cgan_cases import RECIPE_NAMES, Setup
-from ganfuse.engine.cgan.augment import augment
 from ganfuse.engine.cgan.objective import draw_noise
 from ganfuse.engine.cgan.recipes import paper
 from ganfuse.engine.step import Stepper
@@ -51,16 +50,6 @@ def test_the_papers_sizes_and_schedule():
     steps = torch.tensor([0, 62_500, 400_000]).numpy()
     assert paper().rate(steps, 500_000) == pytest.approx([0.1, 0.1 / 1.00004**62_500, 1e-6])
     assert paper().momentum(steps, 500_000) == pytest.approx([0.5, 0.6, 0.7])
-
-
-def test_augmentation_depends_on_an_images_own_key_and_passes_gradients():
-    images, keys = torch.rand(6, 3, 16, 12, dtype=torch.float64), torch.arange(6)
-    shown = augment(images, keys, 110)
-    assert torch.equal(shown[2:4], augment(images[2:4], keys[2:4], 110))
-    assert not torch.equal(shown, augment(images, keys, 111))
-    assert 0.05 < (shown == 0).double().mean() < 0.4
-    small = images[:1, :, :5, :4].clone().requires_grad_()
-    assert torch.autograd.gradcheck(lambda x: augment(x, keys[:1], 110), small)
 
 
 @pytest.mark.gpu

@@ -38,6 +38,7 @@ def aim_at(sm):
 def work(everything):
     """Calls that each launch a kernel or a few, with a label."""
     from ganfuse.kernels import (
+        augment_triton,
         conv_weight_triton,
         copy_triton,
         distance_triton,
@@ -120,6 +121,7 @@ def work(everything):
     image = torch.empty(1, 8, 8, 3).permute(0, 3, 1, 2)
     yield "distance", distance_triton.mean, (image, image, 1)
     yield "distance gradient", distance_triton.gradient, (image, image, 1, torch.ones(()), image)
+    yield "augment", augment_triton.augment, (image, torch.empty(1, 7), True, False)
     yield "pack", copy_triton.pack, ([image, image], new(1, 8, 8, 8))
     pixels, windows = new(64, 3, dtype=torch.uint8), new(1, 3, dtype=torch.int64)
     yield "crop", copy_triton.crop, (pixels, windows, (8, 8), torch.empty(3), torch.empty(3))

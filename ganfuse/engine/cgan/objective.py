@@ -1,11 +1,11 @@
 """The conditional GAN's step, for any kind of example and condition."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from ganfuse.engine.task import Learners, Objective, frozen
+from ganfuse.kernels.augment import augment, draw_changes
 from ganfuse.kernels.noise import NoiseKind, noise
 from ganfuse.kernels.verdict import LossKind, Verdict
 
@@ -25,8 +25,8 @@ class Game:
 
     A batch is (real, condition), or (real, condition, the fakes' condition). Both nets are called
     as a `Fork` is: the generator on (noise, condition), and the discriminator, whose scores
-    `Verdict` reads, on (example, condition). All that D sees goes through
-    `augment(examples, keys, stream)`.
+    `Verdict` reads, on (example, condition). If `augmented`, the examples are images,
+    and D sees them only through `augment`.
     """
 
     noise_size: int = 100
@@ -34,7 +34,7 @@ class Game:
     loss: LossKind = "cross-entropy"
     classifier_weight: float = 0.0
     generator_first: bool = False
-    augment: Callable[[Tensor, Tensor, int], Tensor] | None = None
+    augmented: bool = False
 
     def objective(
         self, generator: nn.Module, discriminator: nn.Module, learn: Learners
@@ -42,7 +42,9 @@ class Game:
         """Bind the step to its nets."""
         of_discriminator = Verdict(self.loss, "discriminator", self.classifier_weight)
         of_generator = Verdict(self.loss, "generator", self.classifier_weight)
-        shown = learn.fuse(self.augment) if self.augment else lambda x, keys, stream: x
+
+        def shown(x: Tensor, keys: Tensor, stream: int) -> Tensor:
+            return augment(x, draw_changes(keys, stream)) if self.augmented else x
 
         def step(batch: tuple[Tensor, ...], keys: Tensor) -> list[Tensor]:
             real, given, asked = batch[0], batch[1], batch[-1]

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from ganfuse.engine.cgan import nets
-from ganfuse.engine.cgan.augment import augment
 from ganfuse.engine.cgan.card import Card
 from ganfuse.engine.cgan.data import Classes
 from ganfuse.engine.cgan.dataset import open_dataset
@@ -97,5 +96,5 @@ def _game(classes: Classes, settings: CganSettings) -> Game:
         settings.loss,
         settings.classifier_weight,
         generator_first=settings.nets == "embedding",
-        augment=augment if augmented else None,
+        augmented=augmented,
     )

@@ -17,7 +17,8 @@ class Generator(nn.Module):
     """A U-Net, or without `skips` an encoder-decoder. Values in and out span -1 to 1.
 
     `dropout_layers` counts decoder layers from 1. `bias` gives every convolution a bias; by
-    default only the last has one, unless there is no norm to supply a shift.
+    default only the last has one, unless there is no norm to supply a shift. The last
+    `smooth_layers` upsample and then convolve.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Generator(nn.Module):
         skips: bool = True,
         dropout_layers: tuple[int, ...] = (1, 2, 3),
         bias: bool | None = None,
+        smooth_layers: int = 0,
     ) -> None:
         super().__init__()
         self.multiple = 2**depth
@@ -55,6 +57,7 @@ class Generator(nn.Module):
                 activation="relu" if level > 1 else "tanh",
                 # A shallow net keeps its two outermost layers, which draw the detail, clean.
                 dropout=0.5 if depth - level + 1 in dropout_layers and level > 2 else 0.0,
+                smooth=level <= smooth_layers,
             )
             for level in range(depth, 0, -1)
         ]

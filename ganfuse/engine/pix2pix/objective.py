@@ -1,12 +1,17 @@
 """The paper's step: G draws, D learns from fake and real, G learns through the updated D."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from ganfuse.engine.task import Learners, Objective, frozen
 from ganfuse.errors import GanfuseError
+from ganfuse.kernels.augment import augment, draw_changes
 from ganfuse.kernels.distance import Power, distance
 from ganfuse.kernels.verdict import Verdict
 
+# The random stream of the augmentation.
+AUGMENT = 110
 ADVERSARIAL = ("gan", "cgan")
 DISTANCES: dict[str, Power] = {"l1": 1, "l2": 2}
 
@@ -14,7 +19,14 @@ DISTANCES: dict[str, Power] = {"l1": 1, "l2": 2}
 class Loss:
     """A sum such as "l1+cgan". Beside an adversarial term, distances count `weight` times."""
 
-    def __init__(self, terms: str = "l1+cgan", weight: float = 100.0) -> None:
+    def __init__(
+        self,
+        terms: str = "l1+cgan",
+        weight: float = 100.0,
+        augment: str = "off",
+        verdict: Any = "cross-entropy",
+    ) -> None:
+        self.augment, self.verdict = augment, verdict
         names = [name.strip() for name in terms.lower().split("+")]
         self.distances = [name for name in DISTANCES if name in names]
         adversarial = [name for name in ADVERSARIAL if name in names]
@@ -32,18 +44,26 @@ class Loss:
         self, generator: nn.Module, discriminator: nn.Module | None, learn: Learners
     ) -> Objective:
         """Bind the step to its nets."""
-        of_discriminator = Verdict("cross-entropy", "discriminator")
-        of_generator = Verdict("cross-entropy", "generator")
+        of_discriminator = Verdict(self.verdict, "discriminator")
+        of_generator = Verdict(self.verdict, "generator")
 
         def step(batch: tuple[Tensor, ...], keys: Tensor) -> list[Tensor]:
             source, real = batch
-            given = (source,) if self.conditional else ()
             fake = generator(source, keys)
             losses, terms = [], []
             for name in self.distances:
                 fake, loss = distance(fake, real, DISTANCES[name])
                 terms.append((loss, self.weight))
             if discriminator is not None:
+                if self.augment != "off":
+                    changes = draw_changes(keys, AUGMENT)
+                    if self.augment in ("move", "tone"):
+                        changes[:, 5:].fill_(9)
+                    source = augment(source, changes, tone=False)
+                    fake, real = (
+                        augment(x, changes, self.augment in ("tone", "all")) for x in (fake, real)
+                    )
+                given = (source,) if self.conditional else ()
                 logits = discriminator((*given, fake.detach()), (*given, real))
                 losses.append(of_discriminator(logits.reshape(-1, 1)))
                 learn.discriminator(losses[0])

@@ -11,6 +11,7 @@ MAX_WIDTH = 512
 _LIMITS = {
     "width": (1, MAX_WIDTH),
     "jitter": (1, 4),
+    "smooth_layers": (0, 8),
     "crops": (0, 2**20),
     "loss_weight": (0, 10**6),
 }
@@ -47,9 +48,14 @@ class Pix2PixSettings(Settings):
     norm: Literal["image", "batch", "none"] = "image"
     skips: bool = True
     dropout_layers: tuple[int, ...] = (1, 2, 3)
+    # This many of the decoder's last layers upsample and then convolve.
+    smooth_layers: int = 0
     field: Literal[1, 16, 70, 286] = 70
     loss: str = "l1+cgan"
     loss_weight: float = 100.0
+    # Show the discriminator its images moved, patched and changed in tone.
+    augment: Literal["off", "move", "patch", "tone", "all"] = "off"
+    verdict: Literal["cross-entropy", "least-squares", "hinge"] = "cross-entropy"
 
     def __post_init__(self) -> None:
         if not all(4 <= side <= MAX_SIZE for side in self.size):

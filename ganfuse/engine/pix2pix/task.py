@@ -34,7 +34,7 @@ def build_task(
     init_card: dict[str, Any] | None = None,
 ) -> Task:
     """DATA is a folder or arrays. With `init_card`, that model's generator and sides are kept."""
-    loss = Loss(settings.loss, settings.loss_weight)
+    loss = Loss(settings.loss, settings.loss_weight, settings.augment, settings.verdict)
     if loss.adversarial and min(settings.size) < (least := nets.smallest_side(settings.field)):
         raise GanfuseError(
             f"A discriminator of field {settings.field} needs --size {least} or more. Raise the "
@@ -63,6 +63,8 @@ def build_task(
         "skips": settings.skips,
         "dropout_layers": list(settings.dropout_layers),
     }
+    if settings.smooth_layers:
+        shape["smooth_layers"] = settings.smooth_layers
     shape = init_card["generator"] if init_card else shape
     pairing = train.pairing.to_json(data)
     card = make_card(
