@@ -26,12 +26,12 @@ def tasks(data: Path) -> dict[str, tuple[Any, dict[str, Any]]]:
     facades = data / "facades"
     train, val = (sorted((facades / split).iterdir()) for split in ("train", "val"))
     photos = sorted((data / "corel5k" / "images").rglob("*.jp*g"))
-    photos = photos[:: max(1, len(photos) // 1000)][:1000]
-    rest = [photo for place, photo in enumerate(photos) if place % 5]
+    photos = photos[:: max(1, len(photos) // 600)][:600]
+    rest = [photo for place, photo in enumerate(photos) if place % 3]
     return {
         "facades": (facades, {"input_side": "right"}),
         "labels": (facades, {"input_side": "left", "target_kind": "labels"}),
-        "colorize": ({"train": rest, "val": photos[::5]}, {"task": "colorize"}),
+        "colorize": ({"train": rest, "val": photos[::3]}, {"task": "colorize"}),
         "few": ({"train": train[:30], "val": val}, {"input_side": "right"}),
     }
 
@@ -49,31 +49,28 @@ def main() -> None:
     scale = {"size": (args.size, args.size), "width": args.width}
     args.out.mkdir(parents=True, exist_ok=True)
 
-    for task in args.tasks:
-        data, options = known[task]
-        runs = [
-            (
-                (name, seed),
-                data,
-                replace(RECIPES[name](), seed=seed, **scale | options | lengths[name]),
-            )
-            for name, seed in product(args.recipes, args.seeds)
-        ]
-        models = {}
-        for (recipe, seed), model in trials.in_groups(runs, device, args.together):
-            scores = evaluate(
-                model, data, features=args.features, model_scale=True, device=args.device
-            )
-            del scores["images"]
-            row = {"task": task, "recipe": recipe, "seed": seed, "seconds": model.seconds}
-            with (args.out / "scores.jsonl").open("a") as file:
-                print(json.dumps(row | scale | lengths[recipe] | scores), file=file)
-            shown = [f"{name} {scores[name]:.4g}" for name in SHOWN if name in scores]
-            print(
-                f"{task} {recipe} seed {seed}: {model.seconds:.1f} s", *shown, sep=", ", flush=True
-            )
-            models[f"{recipe}, seed {seed}"] = model
-        trials.save_jpeg(args.out / f"{task}.jpg", trials.strip(models, data, rows=3, mean=True))
+    runs = [
+        (
+            (task, name, seed),
+            known[task][0],
+            replace(RECIPES[name](), seed=seed, **scale | known[task][1] | lengths[name]),
+        )
+        for name, task, seed in product(args.recipes, args.tasks, args.seeds)
+    ]
+    models: dict[str, dict[str, trials.Trained]] = {task: {} for task in args.tasks}
+    for (task, recipe, seed), model in trials.in_groups(runs, device, args.together):
+        data = known[task][0]
+        scores = evaluate(model, data, features=args.features, model_scale=True, device=args.device)
+        del scores["images"]
+        row = {"task": task, "recipe": recipe, "seed": seed, "seconds": model.seconds}
+        with (args.out / "scores.jsonl").open("a") as file:
+            print(json.dumps(row | scale | lengths[recipe] | scores), file=file)
+        shown = [f"{name} {scores[name]:.4g}" for name in SHOWN if name in scores]
+        print(f"{task} {recipe} seed {seed}: {model.seconds:.1f} s", *shown, sep=", ", flush=True)
+        models[task][f"{recipe}, seed {seed}"] = model
+    for task, trained in models.items():
+        picture = trials.strip(trained, known[task][0], rows=3, mean=True)
+        trials.save_jpeg(args.out / f"{task}.jpg", picture)
 
 
 if __name__ == "__main__":

@@ -31,8 +31,8 @@ from ganfuse.engine.step import Stepper
 from ganfuse.engine.task import Task
 
 FEATURES = "timm/resnet18.a1_in1k"
-# torch has 32 streams to hand out, and a stepper takes four. More runs would have to share them.
-MOST_AT_ONCE = 7
+# torch has 32 streams of each priority, and a stepper takes three. More runs would share them.
+MOST_AT_ONCE = 10
 
 
 @dataclass

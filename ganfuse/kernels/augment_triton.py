@@ -22,7 +22,7 @@ def _axis(
     move = tl.floor(tl.load(changes) * (side * _MOVE) + 0.5).to(tl.int32)
     source = place - move if BACKWARD else place + move
     shown = source if BACKWARD else place
-    return source, tl.abs(shown - (tl.load(changes + 2) + 0.5) * side) < _PATCH * side
+    return source, tl.abs(shown - (tl.load(changes + 2) + 0.5) * side) < side * _PATCH
 
 
 @triton.jit(do_not_specialize=["height", "width"])
@@ -58,6 +58,7 @@ def augment(images: Tensor, changes: Tensor, tone: bool, backward: bool) -> Tens
     pixels = max(1, 1024 // padded)
     launch(
         _augment, (count * cdiv(height * width, pixels),), dense, changes.contiguous(), out,
-        height, width, CHANNELS=channels, TONE=tone, BACKWARD=backward, PIXELS=pixels, PADDED=padded,
+        height, width,
+        CHANNELS=channels, TONE=tone, BACKWARD=backward, PIXELS=pixels, PADDED=padded,
     )  # fmt: skip
     return out.permute(0, 3, 1, 2)
