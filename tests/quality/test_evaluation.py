@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import ganfuse
 from ganfuse.cli import build_app
 from ganfuse.engine.data.sides import Side
+from ganfuse.engine.images import write_image
 from ganfuse.engine.pix2pix.card import make_card
 from ganfuse.engine.pix2pix.evaluation import Model, evaluate
 from ganfuse.engine.report.embed import extract
@@ -127,6 +128,14 @@ def test_a_flat_training_folder_is_scored_on_what_was_held_out_even_after_it_gre
     assert (before["split"], before["count"], before["notes"]) == ("val", 3, [])
     write(tmp_path / "flat" / "later", range(30, 70))
     assert score(run, tmp_path / "flat") == before
+
+
+def test_a_training_folder_is_recognised_when_its_subfolders_repeat_names(tmp_path):
+    for seed in range(30):
+        write_image(tmp_path / "clips" / f"{seed // 5}" / f"{seed % 5}.png", np.hstack(scene(seed)))
+    run = train(tmp_path / "clips", tmp_path / "run")
+    scored = sorted(row["name"] for row in score(run, tmp_path / "clips")["images"])
+    assert len(scored) == 3 and scored == (run / "held-out.txt").read_text().split()
 
 
 def test_fid_names_its_net_or_says_why_it_is_missing(run, data, monkeypatch):

@@ -97,11 +97,11 @@ def find_unseen(
 
 
 def _trained_on(card: dict[str, Any], examples: Examples) -> bool:
-    places = {_stem(name): place for place, name in enumerate(examples.names)}
-    return any(
-        stem in places and digest(examples[places[stem]]) == pixels
-        for stem, pixels in card.get("trained_on", ())
-    )
+    probes = card.get("trained_on", ())
+    stems, digests = {stem for stem, _ in probes}, {pixels for _, pixels in probes}
+    # Subfolders often repeat a name, as the frames of clips do, so each bearer is looked at.
+    places = (place for place, name in enumerate(examples.names) if _stem(name) in stems)
+    return any(digest(examples[place]) in digests for place in places)
 
 
 def _stem(name: str) -> str:
