@@ -1,6 +1,8 @@
 import json
+import os
 
 import numpy as np
+import pytest
 
 from ganfuse.engine.report.embed import extract
 from ganfuse.engine.report.page import MOST_FRAMES, MOST_POINTS, Report, read_curves
@@ -135,3 +137,12 @@ def test_a_sheet_keeps_every_line_of_a_caption():
 
     assert ink("true: sky\ngenerated: sea") == ink("true: sky") + ink("generated: sea")
     assert ink("w" * 30 + " " + "w" * 30) == 2 * ink("w" * 30)
+
+
+@pytest.mark.parametrize("fonts", [True, False])
+def test_a_sheet_tells_names_of_any_script_or_encoding_apart(fonts, monkeypatch):
+    if not fonts:
+        monkeypatch.setenv("PATH", "")
+    names = ["?", "猫", "犬", "γ", "δ", os.fsdecode(b"\xe9"), os.fsdecode(b"\xe8")]
+    sheets = {sheet([[flat(0, 0, 0)]], captions=[name]).tobytes() for name in names}
+    assert len(sheets) == len(names)

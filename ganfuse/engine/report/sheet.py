@@ -1,11 +1,15 @@
 """A grid of pictures with a heading over each column and a caption beside each row."""
 
 import math
+import subprocess
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 GAP = 4
 SMALLEST = 56
@@ -66,6 +70,36 @@ def _paragraph(caption: str) -> np.ndarray:
 
 
 def _text(words: str) -> np.ndarray:
+    """One line. A letter that no font has shows as its code, so that names stay distinct."""
+    # A file's name need not be valid text, and OpenCV crashes on one that is not.
+    words = words.encode(errors="backslashreplace").decode()
+    lacking = {letter for letter in words if not _built_in(letter)}
+    if lacking and (font := _system_font(frozenset(words))):
+        label = Image.new("RGB", (math.ceil(font.getlength(words)) + 4, TEXT_SIZE + 6), "white")
+        ImageDraw.Draw(label).text((2, TEXT_SIZE), words, "black", font, anchor="ls")
+        return np.array(label)
+    return _drawn(words.translate({ord(letter): ascii(letter)[1:-1] for letter in lacking}))
+
+
+@cache
+def _built_in(letter: str) -> bool:
+    """OpenCV draws a question mark for a letter that it lacks, or one for each of its bytes."""
+    marks = ("?", "?" * len(letter.encode()))
+    return letter.isascii() or not any(np.array_equal(_drawn(letter), _drawn(m)) for m in marks)
+
+
+def _system_font(letters: frozenset[str]) -> ImageFont.FreeTypeFont | None:
+    """The plainest of fontconfig's fonts that has all the letters."""
+    pattern = ":outline=true:charset=" + " ".join(f"{ord(letter):x}" for letter in letters)
+    with suppress(OSError):
+        listed = subprocess.run(["fc-list", "-f", "%{file}\n", pattern], capture_output=True)
+        if files := listed.stdout.splitlines():
+            plainest = min(files, key=lambda file: (b"Sans" not in file, len(file), file))
+            return ImageFont.truetype(plainest, TEXT_SIZE)
+    return None
+
+
+def _drawn(words: str) -> np.ndarray:
     font, scale = cv2.FONT_HERSHEY_SIMPLEX, TEXT_SIZE / 30
     (width, _), _ = cv2.getTextSize(words, font, scale, 1)
     label = np.full((TEXT_SIZE + 6, width + 4, 3), 255, np.uint8)
