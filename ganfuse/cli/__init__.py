@@ -1,8 +1,8 @@
 """The `ganfuse` command. Each module here parses, calls the Python API and prints."""
 
+import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -43,18 +43,24 @@ def build_app() -> typer.Typer:
         show_messages()
 
     for name in _COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            import_module(f"{__name__}.{name}").register(app)
+        import_module(f"{__name__}.{name}").register(app)
     return app
 
 
 def main() -> None:
     """Run the command line, showing a user's mistake as one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The names of files and classes need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()()
     except GanfuseError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        # The system may refuse even a look at a path, as it does inside another user's folder.
+        if error.filename is None:
+            raise
+        sys.exit(f"error: cannot use {error.filename}: {error.strerror}.")
 
 
 def _print_version(asked: bool) -> None:

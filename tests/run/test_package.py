@@ -8,9 +8,11 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ganfuse
+from ganfuse.engine.images import write_image
 from tests.run.helpers import ROOT, start
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "-q"]
@@ -86,3 +88,13 @@ def test_the_api_pages_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(example, {})
     assert "(20, 32, 32, 3) uint8" in capsys.readouterr().out
+
+
+def test_the_command_prints_any_name_and_any_refusal_of_the_system(tmp_path):
+    for name in ("猫", os.fsdecode(b"caf\xe9")):
+        write_image(tmp_path / "data" / name / "1.png", np.zeros((8, 8), np.uint8))
+    arguments = "check", "cgan", tmp_path / "data", "--out", tmp_path
+    said = start("-m", "ganfuse", *arguments, env={"PYTHONIOENCODING": "ascii"}).communicate()[0]
+    assert r"  caf\udce9: 1 to train" in said and r"  \u732b: 1 to train" in said
+    said = start("-m", "ganfuse", "tag", "model", "x" * 300).communicate()[0]
+    assert said.startswith("error: ") and "x" * 300 in said
