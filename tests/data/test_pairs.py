@@ -39,6 +39,7 @@ def test_folders_as_people_keep_them(tmp_path):
         "Thumbs.db",
         "__MACOSX/x.png",
         "run/run.json",
+        "run/config.toml",
         "run/p.png",
     ):
         (a / clutter).parent.mkdir(exist_ok=True)
@@ -51,6 +52,14 @@ def test_folders_as_people_keep_them(tmp_path):
         assert np.array_equal(example.input, photo(seed))
         assert np.array_equal(example.target, photo(100 + seed))
     assert len(found.warnings) == 1 and "notes.txt" in found.warnings[0]
+
+
+def test_only_what_a_run_wrote_is_passed_over(tmp_path):
+    for name in ("day 1/a.png", "day 1/preview.png", "b.png", "preview.png"):
+        write_image(tmp_path / name, joined(1)[0])
+    for name in ("day 1/run.json", "run.json", "config.toml"):
+        (tmp_path / name).write_text("{}")
+    assert dataset(tmp_path).train.names == ["b", "day 1/a", "day 1/preview"]
 
 
 def test_every_problem_is_named_at_once(tmp_path):

@@ -9,6 +9,9 @@ from ganfuse.engine.images import SUFFIXES
 from ganfuse.errors import GanfuseError
 
 PREVIEW_NAME = "ganfuse-check.png"
+RUN_PREVIEW = "preview.png"
+# Instruments leave a run.json beside their images too, so that alone does not mark a run.
+_RUN_FILES = ("run.json", "config.toml")
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r", PREVIEW_NAME})
 
 
@@ -34,12 +37,15 @@ def list_images(
     while pending:
         path, prefix, closed = pending.pop()
         real = os.path.realpath(path)
-        if real in closed or (prefix and os.path.exists(os.path.join(path, "run.json"))):
+        is_run = all(os.path.exists(os.path.join(path, name)) for name in _RUN_FILES)
+        if real in closed or (prefix and is_run):
             continue
         try:
             with os.scandir(path) as entries:
                 for entry in entries:
                     if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+                        continue
+                    if is_run and entry.name == RUN_PREVIEW:
                         continue
                     name = prefix + unicodedata.normalize("NFC", entry.name)
                     if entry.is_dir():

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ganfuse.engine import tensorfile
+from ganfuse.engine.data.folders import RUN_PREVIEW
 from ganfuse.engine.modelfile import MODEL
 from ganfuse.engine.run import checkpoint
 from ganfuse.errors import GanfuseError
@@ -21,7 +22,7 @@ log = logging.getLogger("ganfuse")
 
 LAST = "last.safetensors"
 METRICS, SPEED, EVENTS = "metrics.jsonl", "speed.jsonl", "events.out.tfevents"
-CONFIG, HELD_OUT, PREVIEW = "config.toml", "held-out.txt", "preview.png"
+CONFIG, HELD_OUT, PREVIEW = "config.toml", "held-out.txt", RUN_PREVIEW
 _RECORD, _LOCK = "run.json", ".lock"
 _RESULTS = (MODEL, LAST, METRICS, SPEED, CONFIG, HELD_OUT, PREVIEW, "report.html")
 KEPT_CHECKPOINTS = 2
