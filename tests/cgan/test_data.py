@@ -51,6 +51,17 @@ def test_idx_files(tmp_path, digits, ending, packed):
     assert np.array_equal(data.test.images[..., 0], images[:12])
 
 
+def test_a_second_copy_of_idx_files_passes_and_a_second_set_does_not(tmp_path, digits):
+    images, labels = digits
+    for folder in ("FashionMNIST", "MNIST"):
+        write_idx(tmp_path / folder / "train-images-idx3-ubyte", images)
+        write_idx(tmp_path / folder / "train-labels-idx1-ubyte", labels, packed=folder == "MNIST")
+    assert len(load(tmp_path).train.labels) == 72
+    write_idx(tmp_path / "MNIST" / "train-labels-idx1-ubyte", labels[::-1])
+    with pytest.raises(GanfuseError, match=r"FashionMNIST.* and .*MNIST.* are of different sets"):
+        load(tmp_path)
+
+
 def test_mnist_is_split_as_in_the_paper(shared_data):
     data = load(shared_data / "mnist")
     assert [len(part.labels) for part in (data.train, data.val, data.test)] == [50000, 10000, 10000]
@@ -109,6 +120,14 @@ def test_split_folders_and_the_held_out_tenth(tmp_path):
     write_image(tmp_path / "Test" / "c" / "x.png", flat(99))
     with pytest.raises(GanfuseError, match="no training images: c"):
         load(tmp_path)
+
+
+def test_a_stray_folder_does_not_turn_the_splits_into_classes(tmp_path):
+    for name in ("train/cat", "train/dog", "test/cat", "new", "old/cat"):
+        write_image(tmp_path / name / "1.png", flat(0))
+    data = load(tmp_path)
+    assert data.names == ["cat", "dog"] and data.test.labels.tolist() == [0]
+    assert data.warnings[0].endswith("left out: new/1.png, old/cat/1.png.")
 
 
 def test_arrays_sorted_by_class_lose_no_class():

@@ -143,12 +143,14 @@ def _in_folder(folder: Path) -> _Found:
     if files := idx.find(folder, listing.others):
         return _in_arrays({split: idx.read_set(*paths) for split, paths in files.items()})
     tops = {name.split("/")[0].lower() for name in listing.images if "/" in name}
-    # A class may be called "train", so only a folder that holds nothing else is split.
-    split = tops <= SPLITS.keys() and any(name.count("/") > 1 for name in listing.images)
+    nested = {name.split("/")[0].lower() for name in listing.images if name.count("/") > 1}
+    # A class may be called "train", so a folder that holds more than splits needs two of them.
+    split = len(nested & SPLITS.keys()) >= (1 if tops <= SPLITS.keys() else 2)
     kept: list[str] = []
     loose: list[str] = []
     for name in listing.images:
-        (kept if name.count("/") > split else loose).append(name)
+        inside = name.count("/") > split and (not split or name.split("/")[0].lower() in SPLITS)
+        (kept if inside else loose).append(name)
     if not kept:
         raise GanfuseError(
             f"{folder} holds neither idx files nor a subfolder of images for each class, "

@@ -17,6 +17,7 @@ from ganfuse.errors import GanfuseError
 MOST_BYTES = 2**34
 
 _NAME = re.compile(r"(.*?)(images|labels)[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)
+_ONE_SET = "Give a folder that holds one data set."
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
@@ -25,8 +26,11 @@ def find(folder: Path, names: Iterable[str]) -> dict[str, tuple[Path, Path]]:
     sets: dict[str, dict[str, Path]] = defaultdict(dict)
     for name in names:
         if match := _NAME.fullmatch(os.path.basename(name)):
-            # Downloads often hold a file twice, packed and unpacked.
-            sets[match[1].lower()].setdefault(match[2].lower(), folder / name)
+            # Downloads often hold a file twice, packed and unpacked. Its labels tell another set.
+            kind, path = match[2].lower(), folder / name
+            first = sets[match[1].lower()].setdefault(kind, path)
+            if kind == "labels" and first != path and not np.array_equal(read(first), read(path)):
+                raise GanfuseError(f"{first} and {path} are of different sets. {_ONE_SET}")
     found: dict[str, tuple[Path, Path]] = {}
     for prefix, files in sets.items():
         if len(files) == 1:
@@ -37,8 +41,7 @@ def find(folder: Path, names: Iterable[str]) -> dict[str, tuple[Path, Path]]:
         split = "test" if re.search("t10k|test", prefix) else "val" if "val" in prefix else "train"
         if split in found:
             raise GanfuseError(
-                f"{found[split][0]} and {files['images']} are both {split} sets. "
-                "Put each data set in a folder of its own."
+                f"{found[split][0]} and {files['images']} are both {split} sets. {_ONE_SET}"
             )
         found[split] = files["images"], files["labels"]
     return found
