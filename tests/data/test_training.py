@@ -69,6 +69,16 @@ def test_an_initial_models_nets_and_ranges_win():
         tiny_task([photo(1, channels=5) * np.uint16(4)], card)
 
 
+def test_fine_tuning_in_the_other_direction_gets_a_warning(caplog):
+    def warns(card, side):
+        settings = Pix2PixSettings(size=(32, 32), width=4, input_side=side)
+        task = build_task([photo(0, 32, 64)], settings, CPU, init_card=card)
+        return task.card, "use --input-side right" in caplog.text
+
+    card, _ = warns(None, "right")
+    assert [warns(card, side)[1] for side in ("right", "left")] == [False, True]
+
+
 def test_a_crop_too_small_for_the_discriminator_is_refused():
     with pytest.raises(GanfuseError, match="--size 24 or more"):
         tiny_task([photo(0)], size=(16, 16))

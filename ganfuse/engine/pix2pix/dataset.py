@@ -130,7 +130,7 @@ def open_dataset(
         geometry=geometry,
         plain=_plain(examples, geometry, training),
         fingerprint=_fingerprint(train, surveyed.checksums),
-        warnings=found.notes + found.problems["test"] + _doubts(examples, geometry),
+        warnings=found.notes + found.problems["test"] + _doubts(examples, geometry, init_card),
         decoded={i: layers for i, layers in surveyed.decoded.items() if i < len(train)},
     )
 
@@ -218,15 +218,23 @@ def _plain(
     )
 
 
-def _doubts(examples: Examples, geometry: Geometry) -> list[str]:
-    halved = examples.pairing.origins(examples.pairs[0]).count(0) == 2
+def _doubts(examples: Examples, geometry: Geometry, init_card: dict[str, Any] | None) -> list[str]:
+    if examples.pairing.origins(examples.pairs[0]).count(0) != 2:
+        return []
+    doubts = []
     height, width = np.median(geometry.shapes, axis=0)
-    if halved and width / height < 0.8 * min(1, geometry.size[1] / geometry.size[0]):
-        return [
+    if width / height < 0.8 * min(1, geometry.size[1] / geometry.size[0]):
+        doubts.append(
             "These images do not look like side-by-side pairs: each half is taller than "
             "wide. For separate folders use --target, and for plain photos use --task."
-        ]
-    return []
+        )
+    earlier, side = init_card["pairing"] if init_card else {}, examples.pairing.input_side
+    if earlier.get("form") == "side-by-side" and (learned := earlier["input_side"]) != side:
+        doubts.append(
+            f"The --init model took its inputs from the {learned} half, and this run takes the "
+            f"{side}. If these pairs are laid out as its own were, use --input-side {learned}."
+        )
+    return doubts
 
 
 def _size(shape: Any) -> str:
