@@ -29,6 +29,10 @@ VARIANTS = {
     "ragged": "path\ttags\t\n" + CLEAN.replace("sky café", "sky\tcafé"),
     "a line for each tag": "a/1.jpg\tsky\na/2 b.JPG\tsea\na/1.jpg\tcafé\n",
     "more columns": "id\ttags\tfile\tnote\n1\tsky café\ta/1.jpg\tok\n2\tsea\ta/2 b.JPG\t\n",
+    "other columns that sound like tags": "file\tTags\ttag_count\tstage\tlabel\n"
+    + CLEAN.replace("\n", "\t2\tdone\t7\n"),
+    "another name": "file\tHashtags\tvintage\n" + CLEAN.replace("\n", "\t1999\n"),
+    "a column for each tag": "file\ttag 1\ttag_2\n" + CLEAN.replace("sky café", "sky\tcafé"),
     "header again": "path\ttags\n" + CLEAN.replace("\n", "\npath\ttags\n"),
 }
 
@@ -49,6 +53,11 @@ def test_commas_allow_phrases_and_a_stray_one_does_not(tmp_path):
     assert read(tmp_path, "1.jpg\ta b\n2.jpg\ta b, c\n3.jpg\tb c\n")["2.jpg"] == ("a", "b", "c")
 
 
+def test_strings_of_tags_in_python_are_read_as_a_tables_cells_are():
+    found = read_dataset((["1.jpg", "2.jpg", "3.jpg"], ["New York, taxi", ["a, b"], "sea"]))
+    assert [example.tags for example in found.train] == [("new york", "taxi"), ("a, b",), ("sea",)]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -60,6 +69,8 @@ def test_commas_allow_phrases_and_a_stray_one_does_not(tmp_path):
         (CLEAN + '3.jpg\t"sky\n4.jpg\tsea"\n', "line 3: bad quoting"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("file\tplace\tmood\n1.jpg\trome\tcalm\n", "Name the one that holds tags"),
+        ("file\tkeywords\tn_keywords\n1.jpg\tsky\t1\n", "Name the one that holds tags"),
+        ("file\t1\t2\n1.jpg\t1\t0\n", "Name the one that holds tags"),
         ("file\tsky\tsea\n1.jpg\t1\t0\n", "Name the one that holds tags"),
         ("1.jpg\t" + " ".join(map(str, range(1001))), "more than 1,000 tags"),
     ],

@@ -56,9 +56,12 @@ def from_arrays(data: Any) -> list[Example]:
     """(photos, tags): paths, images or N×F features, and for each a list or a string of tags."""
     try:
         photos, tags = data
+        tags = list(tags)
+        lists = tables.split_lists([given for given in tags if isinstance(given, str)])
+        tags = [next(lists) if isinstance(given, str) else given for given in tags]
         examples = [
-            Example(str(at), as_photo(photo), tables.tidy(t.split() if isinstance(t, str) else t))
-            for at, (photo, t) in enumerate(zip(photos, tags, strict=True))
+            Example(str(at), as_photo(photo), tables.tidy(given))
+            for at, (photo, given) in enumerate(zip(photos, tags, strict=True))
         ]
     except (TypeError, ValueError):
         raise GanfuseError(

@@ -3,7 +3,8 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from ganfuse.engine.images import SUFFIXES
@@ -19,7 +20,7 @@ _LIST_MARKS = re.compile(r"[,;|\t]")
 # Control codes other than white space, and marks of no width that a paste brings along.
 _UNSEEN = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\u200e\u200f\ufeff]")
 _FILE = re.compile(r"\w\.(jpe?g|png|gif|heic|avif|webp|tiff?|bmp)\b", re.IGNORECASE)
-_TAG_HEADING = re.compile(r"tag|label|keyword|word|annotation", re.IGNORECASE)
+_TAG_HEADING = re.compile(r"(tag|label|word|annotation)s?(?![a-z])")
 
 
 def tidy(tags: Iterable[str]) -> tuple[str, ...]:
@@ -28,6 +29,15 @@ def tidy(tags: Iterable[str]) -> tuple[str, ...]:
         " ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", t)).lower().split()) for t in tags
     }
     return tuple(sorted(forms - {""}))
+
+
+def split_lists(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Each text's tags. Where most mark them off with more than spaces, a tag may be a phrase."""
+    marked = sum(bool(_LIST_MARKS.search(text)) for text in texts)
+    spaced = sum(" " in text.strip() and not _LIST_MARKS.search(text) for text in texts)
+    for text in texts:
+        tags = _LIST_MARKS.split(text) if marked > spaced else _LIST_MARKS.sub(" ", text).split()
+        yield [tag.strip(" []'\"") for tag in tags]
 
 
 def read_table(path: Path) -> Table:
@@ -60,13 +70,9 @@ def read_table(path: Path) -> Table:
             cells = cells[column + 1 :] or cells[:column]
         entries.append((PurePath(name.replace("\\", "/")).as_posix(), "\t".join(cells).strip()))
 
-    # Where most lines mark their tags off with more than spaces, a tag may be a phrase.
-    marked = sum(bool(_LIST_MARKS.search(text)) for _, text in entries)
-    spaced = sum(" " in text and not _LIST_MARKS.search(text) for _, text in entries)
     table: Table = {}
-    for name, text in entries:
-        tags = _LIST_MARKS.split(text) if marked > spaced else _LIST_MARKS.sub(" ", text).split()
-        table[name] = tidy([*table.get(name, ()), *(tag.strip(" []'\"") for tag in tags)])
+    for (name, _), tags in zip(entries, split_lists([text for _, text in entries]), strict=True):
+        table[name] = tidy([*table.get(name, ()), *tags])
         if len(table[name]) > MAX_TAGS_A_PHOTO:
             raise GanfuseError(f"{path}: {name} has more than {MAX_TAGS_A_PHOTO:,} tags.")
     return table
@@ -104,14 +110,20 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def _tag_columns(path: Path, heading: list[str], photo_column: int) -> list[int]:
-    others = [at for at, name in enumerate(heading) if name and at != photo_column]
-    named = [at for at in others if _TAG_HEADING.search(heading[at])]
-    if not named and len(others) > 1:
+    # Numbered columns, such as tag1 and tag2, share a name.
+    columns = defaultdict(list)
+    for at, name in enumerate(heading):
+        if name and at != photo_column:
+            stem = name.lower().rstrip("0123456789 _-")
+            columns[stem if _TAG_HEADING.search(stem) else name.lower()].append(at)
+    names = [name for name in ("tags", "tag") if name in columns][:1]
+    names = names or [name for name in columns if _TAG_HEADING.search(name)] or list(columns)
+    if len(names) > 1:
         raise GanfuseError(
             f"{path} has the columns {', '.join(heading)}. Name the one that holds tags `tags`."
         )
     # Unnamed columns after the tags hold more of them, as a spreadsheet leaves a ragged table.
-    wanted = named or others
+    wanted = columns[names[0]] if names else []
     return wanted + [at for at, name in enumerate(heading) if not name and at > wanted[0]]
 
 
