@@ -95,6 +95,14 @@ def test_eval_scores_the_test_table_beside_both_baselines(tagger, tag_table):
     assert arrays["f1"] == result["f1"] and "most_frequent" not in arrays
 
 
+def test_eval_scores_the_photos_that_were_held_out_even_after_the_table_changed(tmp_path):
+    write_table(tmp_path, "train", 30)
+    run = train(tmp_path, tmp_path / "run").folder
+    write_table(tmp_path, "train", 70)
+    scored = sorted(row["name"] for row in ganfuse.evaluate(run, tmp_path)["images"])
+    assert len(scored) == 3 and scored == (run / "held-out.txt").read_text().split()
+
+
 @pytest.mark.parametrize("noise", [False, True])
 def test_an_export_tags_as_the_model_does(tagger, tmp_path, noise):
     precision = "fp16" if noise else "fp32"

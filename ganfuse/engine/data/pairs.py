@@ -156,9 +156,7 @@ def find_pairs(data: Any, pairing: Pairing) -> Found:
     """
     found = _in_folder(os.fspath(data), pairing) if is_folder(data) else _in_arrays(data, pairing)
     train = found.splits["train"]
-    if not found.splits["val"] and len(train) >= 10:
-        ranked = sorted((pair.name for pair in train), key=digest)
-        chosen = set(ranked[: min(MAX_HELD_OUT, len(train) // 10)])
+    if not found.splits["val"] and (chosen := tenth([pair.name for pair in train])):
         found.splits["val"] = [pair for pair in train if pair.name in chosen]
         found.splits["train"] = [pair for pair in train if pair.name not in chosen]
         found.held_out = True
@@ -267,6 +265,16 @@ def _picture(pair: Pair, index: int) -> Picture:
 def digest(name: str) -> bytes:
     """What names are ranked by when some are held out."""
     return hashlib.sha256(os.fsencode(name)).digest()
+
+
+def tenth(names: Sequence[str], most: int = MAX_HELD_OUT) -> set[str]:
+    """The names to hold out, whatever their order."""
+    return set(sorted(names, key=digest)[: min(most, len(names) // 10)])
+
+
+def mark(name: str) -> str:
+    """How a model's card remembers a name without showing it."""
+    return digest(name).hex()[:16]
 
 
 def some(names: Sequence[str]) -> str:

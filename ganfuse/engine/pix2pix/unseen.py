@@ -8,7 +8,6 @@ held_out    the names of the pairs that were held out of that folder
 """
 
 import hashlib
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ganfuse.engine.data.examples import Example, Examples, open_examples
+from ganfuse.engine.data.pairs import mark
 from ganfuse.engine.data.threads import in_threads
 from ganfuse.errors import GanfuseError
 
@@ -24,7 +24,7 @@ PROBES = 4
 
 def digest(example: Example) -> str:
     """Identifies a pair by its pixels."""
-    return _short(example.input.tobytes() + example.target.tobytes())
+    return hashlib.sha256(example.input.tobytes() + example.target.tobytes()).hexdigest()[:16]
 
 
 def training_marks(train: Examples, held_out: Sequence[str]) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def training_marks(train: Examples, held_out: Sequence[str]) -> dict[str, Any]:
     probes = in_threads(train.__getitem__, spread(len(train), PROBES))
     return {
         "trained_on": [[_stem(example.name), digest(example)] for example in probes],
-        "held_out": [_short(os.fsencode(name)) for name in held_out],
+        "held_out": [mark(name) for name in held_out],
     }
 
 
@@ -84,7 +84,7 @@ def find_unseen(
         raise GanfuseError("The data holds no pairs.")
     if "val" not in splits and "train" in splits and _trained_on(card, splits["train"]):
         names, train = set(card.get("held_out", ())), splits["train"]
-        held = {pair.name for pair in train.pairs if _short(os.fsencode(pair.name)) in names}
+        held = {pair.name for pair in train.pairs if mark(pair.name) in names}
         if held:
             splits["val"] = replace(train, pairs=[p for p in train.pairs if p.name in held])
             splits["train"] = replace(train, pairs=[p for p in train.pairs if p.name not in held])
@@ -105,8 +105,4 @@ def _trained_on(card: dict[str, Any], examples: Examples) -> bool:
 
 
 def _stem(name: str) -> str:
-    return _short(os.fsencode(name.rpartition("/")[2]))
-
-
-def _short(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return mark(name.rpartition("/")[2])

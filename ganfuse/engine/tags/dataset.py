@@ -1,20 +1,18 @@
 """DATA as photos with tags, split for training, validation and test."""
 
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ganfuse.engine.data.pairs import MAX_HELD_OUT, mark, tenth
 from ganfuse.engine.tags import tables
 from ganfuse.engine.tags.features import Photo
 from ganfuse.errors import GanfuseError
-
-MOST_HELD_OUT = 200
 
 
 class Example(NamedTuple):
@@ -37,15 +35,18 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
 
 
-def read_dataset(data: Any, hold_out: int = MOST_HELD_OUT) -> Dataset:
-    """From a folder or (photos, tags). Without val.tsv a tenth, at most `hold_out`, is val."""
+def read_dataset(data: Any, hold_out: int = MAX_HELD_OUT, held: Collection[str] = ()) -> Dataset:
+    """From a folder or (photos, tags). Without val.tsv a tenth, at most `hold_out`, is val.
+
+    That tenth changes with the table, so photos whose marks a run has `held` take its place.
+    """
     if isinstance(data, str | os.PathLike):
         found = _from_folder(Path(data))
     else:
         found = Dataset("arrays", from_arrays(data), [], [])
     if not found.val:
-        ranked = sorted(found.train, key=lambda e: hashlib.sha256(e.name.encode()).digest())
-        names = {example.name for example in ranked[: min(hold_out, len(ranked) // 10)]}
+        listed = [example.name for example in found.train]
+        names = {name for name in listed if mark(name) in held} or tenth(listed, hold_out)
         found.val = [example for example in found.train if example.name in names]
         found.train = [example for example in found.train if example.name not in names]
         found.held_out = True

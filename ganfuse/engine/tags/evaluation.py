@@ -17,7 +17,7 @@ def evaluate(
     tagging = Tagging(model)
     card = tagging.card
     if isinstance(data, str | os.PathLike):
-        dataset = read_dataset(data, card.hold_out)
+        dataset = read_dataset(data, card.hold_out, set(model.card.get("held_out", ())))
         splits = {"test": dataset.test, "val": dataset.val, "train": dataset.train}
         split = split or ("test" if dataset.test else "val")
         examples, known, notes = splits.get(split, []), dataset.train, dataset.notes

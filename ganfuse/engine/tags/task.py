@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from ganfuse.engine.data.pairs import mark
 from ganfuse.engine.data.threads import in_threads
 from ganfuse.engine.tags import nets
 from ganfuse.engine.tags.card import MOST_FEATURES, Card
@@ -75,8 +76,9 @@ def build_task(
     discriminator = critic.to(device) if settings.adversarial_weight else None
     content = json.dumps([card.words, tags]).encode() + b"".join(digests[: len(train)])
     vectors = b"" if vocabulary.vectors is None else vocabulary.vectors.tobytes()
+    held_out = [example.name for example in dataset.val] if dataset.held_out else []
     return Task(
-        card=card.to_json(),
+        card=card.to_json() | {"held_out": [mark(name) for name in held_out]},
         generator=generator.to(device),
         discriminator=discriminator,
         source=TagSource(learned.to(device), tags),
@@ -84,7 +86,7 @@ def build_task(
         loss_names=game.loss_names,
         validate=Validator(card, shown, features[len(train) :], unseen=bool(dataset.val)),
         fingerprint=hashlib.sha256(content + vectors).hexdigest(),
-        held_out=[example.name for example in dataset.val] if dataset.held_out else (),
+        held_out=held_out,
         attachments=partial(dict, extracted.weights()),
         steps_per_graph=25,
     )
