@@ -45,15 +45,18 @@ def tag_each(
     top: int | None = None,
     device: str = "auto",
 ) -> Iterator[Tagged]:
-    """Like `tag`, but each result comes as soon as it is ready."""
+    """Like `tag`, but each result comes as soon as it is ready.
+
+    Photos that cannot be read do not stop the rest. One error names them at the end.
+    """
     if (images is None) == (features is None):
         raise GanfuseError("Give either images or features.")
     if top is not None and top < 1:
         raise GanfuseError(f"--top must be 1 or more, not {top}.")
     photos = _find(images) if features is None else list(np.atleast_2d(features))
-    tagging = Tagging(open_model(model, device))
-    for photo, tags in zip(photos, tagging.of_photos(photos, top or tagging.card.top), strict=True):
-        yield Tagged(photo if isinstance(photo, Path) else None, tags)
+    tagging = Tagging(open_model(model, device), device)
+    for place, tags in tagging.of_photos(photos, top or tagging.card.top):
+        yield Tagged(photo if isinstance(photo := photos[place], Path) else None, tags)
 
 
 def _find(images: Any) -> list[Photo]:

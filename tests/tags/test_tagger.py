@@ -63,6 +63,19 @@ def test_the_command_prints_a_path_and_tags_for_each_photo(tagger, tmp_path):
     ]
 
 
+def test_bad_photos_stop_no_others_and_are_all_named(tagger, tmp_path):
+    write_table(tmp_path, "train", 9)
+    for name in ("train1", "train6"):
+        (tmp_path / "images" / f"{name}.png").write_text(name)
+    found, named = {}, r"(?s)2 problems.*train1\.png.*train6\.png"
+    with pytest.raises(GanfuseError, match=named):
+        for path, tags in ganfuse.tag_each(tagger, tmp_path / "images", top=2):
+            found[int(path.stem[-1])] = set(tags)
+    assert found == {at: set(tags) for at, tags in enumerate(scenes(9)[1]) if at not in (1, 6)}
+    with pytest.raises(GanfuseError, match=named):
+        train(tmp_path, tmp_path / "run")
+
+
 def test_tags_do_not_depend_on_the_batch(tagger):
     photos, _ = scenes(7)
     assert ganfuse.tag(tagger, photos)[5] == ganfuse.tag(tagger, photos[5])[0]

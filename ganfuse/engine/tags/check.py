@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ganfuse.engine.check import Findings
-from ganfuse.engine.data.pairs import some
+from ganfuse.engine.data.pairs import refuse, some
 from ganfuse.engine.data.threads import in_threads
 from ganfuse.engine.images import write_image
 from ganfuse.engine.report.sheet import sheet
@@ -25,8 +25,7 @@ def check(data: Any, settings: TagsSettings, out: Path) -> Findings:
     if is_features(train[0].photo):
         raise GanfuseError("check looks at photos, and these are features.")
     results = list(in_threads(_inspect, train + unseen))
-    if faults := [result for result in results if isinstance(result, str)]:
-        raise GanfuseError("\n  ".join([f"{len(faults)} photos cannot be used:", *faults[:20]]))
+    refuse([result for result in results if isinstance(result, str)])
 
     counts, warnings = vocabulary.counts, dataset.notes + vocabulary.notes
     known = set(results[: len(train)])

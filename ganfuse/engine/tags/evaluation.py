@@ -11,10 +11,10 @@ from ganfuse.errors import GanfuseError
 
 
 def evaluate(
-    model: Model, data: Any, split: str | None = None, train: Any = None
+    model: Model, data: Any, split: str | None = None, train: Any = None, device: str = "auto"
 ) -> dict[str, Any]:
     """DATA is a folder, or (photos, tags) with `train` in the same form for the baselines."""
-    tagging = Tagging(model)
+    tagging = Tagging(model, device)
     card = tagging.card
     if isinstance(data, str | os.PathLike):
         dataset = read_dataset(data, card.hold_out, set(model.card.get("held_out", ())))

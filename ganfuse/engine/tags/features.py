@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ganfuse.cache import cache_dir
+from ganfuse.engine.data.pairs import refuse
 from ganfuse.engine.data.sides import Side
 from ganfuse.engine.data.threads import in_threads
 from ganfuse.engine.report.sheet import fit
@@ -99,9 +100,9 @@ class Features:
                 query = "SELECT key, row FROM photos WHERE key = ?"
                 rows = dict(found for key in keys for found in store.execute(query, (key,)))
                 new = {key: p for key, p in zip(keys, photos, strict=True) if key not in rows}
-                waiting = iter(new)
-                for batch in self.batches(list(new.values())):
-                    fresh = {next(waiting): row.tobytes() for row in batch}
+                waiting = list(new)
+                for places, batch in self.batches(list(new.values())):
+                    fresh = {waiting[at]: x.tobytes() for at, x in zip(places, batch, strict=True)}
                     with store:
                         store.executemany("REPLACE INTO photos VALUES (?, ?)", fresh.items())
                     rows |= fresh
@@ -112,12 +113,15 @@ class Features:
             ) from error
         return np.stack([np.frombuffer(rows[key], np.float32) for key in keys])
 
-    def batches(self, photos: Sequence[Photo]) -> Iterator[np.ndarray]:
-        """Features batch by batch, without the cache. Threads decode ahead."""
+    def batches(self, photos: Sequence[Photo]) -> Iterator[tuple[Sequence[int], np.ndarray]]:
+        """Places in `photos` and their features, without the cache. Threads decode ahead.
+
+        Photos that cannot be read are passed over, and one error names them after the last batch.
+        """
         if not photos:
             return
         if all(map(is_features, photos)):
-            yield _given(photos)
+            yield range(len(photos)), _given(photos)
             return
         from rich.console import Console
         from rich.progress import track
@@ -129,11 +133,21 @@ class Features:
             log.info("extracting %s features of %d photos", self.name, len(photos))
         console = Console(stderr=True)
         shown = many and console.is_terminal and log.isEnabledFor(logging.INFO)
-        shrunk = in_threads(lambda photo: extractor.shrink(pixels(photo)), photos, 2 * size)
-        starts = range(0, len(photos), size)
-        with closing(shrunk):
-            for _ in track(starts, "features", console=console, transient=True, disable=not shown):
-                yield extractor(list(islice(shrunk, size)))
+
+        def shrink(photo: Photo) -> "Tensor | str":
+            try:
+                return extractor.shrink(pixels(photo))
+            except GanfuseError as error:
+                return str(error)
+
+        problems, starts = [], range(0, len(photos), size)
+        with closing(in_threads(shrink, photos, 2 * size)) as shrunk:
+            for at in track(starts, "features", console=console, transient=True, disable=not shown):
+                batch = dict(enumerate(islice(shrunk, size), at))
+                problems += [x for x in batch.values() if isinstance(x, str)]
+                if sound := {place: x for place, x in batch.items() if not isinstance(x, str)}:
+                    yield list(sound), extractor(list(sound.values()))
+        refuse(problems)
 
 
 def _given(rows: Sequence[Photo]) -> np.ndarray:
