@@ -64,6 +64,11 @@ def test_eval_catches_wrong_labels(run):
         ganfuse.evaluate(run, (images, np.arange(90) % 3))
 
 
+def test_eval_needs_no_cache(run, monkeypatch):
+    monkeypatch.setenv("GANFUSE_CACHE", str(run / "config.toml"))
+    assert ganfuse.evaluate(run, patches(90))["real_accuracy"] == 1
+
+
 def test_a_sample_does_not_depend_on_its_batch(run):
     many = ganfuse.sample(run, count=70, seed=5).images.reshape(3, 70, 9, 7, 3)
     assert np.array_equal(ganfuse.sample(run, label="red", count=2, seed=5).images, many[2, :2])

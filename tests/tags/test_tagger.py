@@ -214,6 +214,13 @@ def test_features_are_extracted_once_and_again_when_a_photo_changes(tmp_path, mo
     assert (first == second).all(1).tolist() == [True, True, False, True, True, True]
 
 
+def test_features_need_no_cache(monkeypatch):
+    photos, _ = scenes(3)
+    expected = Features("thumbnail").cached(photos)
+    monkeypatch.setenv("GANFUSE_CACHE", __file__)
+    assert np.array_equal(Features("thumbnail").cached(photos), expected)
+
+
 @pytest.mark.parametrize("change", [{"width": 10**9}, {"words": ["a\tb"] * 6}, {"extractor": "x"}])
 def test_a_damaged_card_is_refused(tagger, change):
     with pytest.raises(GanfuseError, match="damaged"):

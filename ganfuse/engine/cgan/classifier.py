@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import suppress
 
 import torch
 import torch.nn.functional as F
@@ -54,14 +55,17 @@ def classifier(data: Classes, device: torch.device) -> Classifier:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         net = Classifier(data.train.images.shape[1:], len(data.names)).to(device)
-    path = cache_dir("classifiers") / f"{data.fingerprint}-{VERSION}.safetensors"
+    name = f"{data.fingerprint}-{VERSION}.safetensors"
+    with suppress(GanfuseError, OSError):
+        net.load_state_dict(tensorfile.read_tensors(cache_dir("classifiers") / name))
+        return net.eval()
+    log.info("Training a classifier on the real images. Later calls will reuse it.")
+    _train(net, data, device)
     try:
-        net.load_state_dict(tensorfile.read_tensors(path))
-    except GanfuseError:
-        log.info("Training a classifier on the real images. Later calls will reuse it.")
-        _train(net, data, device)
-        with atomic(path) as partial:
+        with atomic(cache_dir("classifiers") / name) as partial:
             tensorfile.write(partial, {}, net.state_dict())
+    except (GanfuseError, OSError) as error:
+        log.warning("the classifier is not cached (%s). Set GANFUSE_CACHE to keep it.", error)
     return net.eval()
 
 

@@ -93,7 +93,11 @@ class Features:
         if all(map(is_features, photos)):
             return _given(photos)
         keys = digests or list(in_threads(digest, photos))
-        path = cache_dir("features") / f"{self.name}.v{_FORMAT}.sqlite"
+        path: Path | str = ":memory:"
+        try:
+            path = cache_dir("features") / f"{self.name}.v{_FORMAT}.sqlite"
+        except OSError as error:
+            log.warning("features are not cached (%s). Set GANFUSE_CACHE to keep them.", error)
         try:
             with closing(sqlite3.connect(path, timeout=600)) as store:
                 store.execute("CREATE TABLE IF NOT EXISTS photos (key BLOB PRIMARY KEY, row BLOB)")
