@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 MODEL = "model.safetensors"
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _GENERATOR, _ATTACHMENT = "generator.", "attachment."
 
 
@@ -55,6 +56,10 @@ def model_path(model: str | os.PathLike[str]) -> Path:
 def read_card(model: str | os.PathLike[str]) -> dict[str, Any]:
     """A model's description, without importing torch."""
     path = model_path(model)
+    if path.suffix.lower() in (".onnx", *ENGINE_SUFFIXES):
+        raise GanfuseError(f"{path} is already exported. Give the run folder or its .safetensors.")
+    if path.suffix.lower() in (".pth", ".pt"):
+        raise GanfuseError(f"{path} is not a ganfuse model. Convert it with `ganfuse import`.")
     card = tensorfile.read_header(path).get("card")
     if not isinstance(card, dict) or card.get("kind") not in kinds.KINDS:
         raise GanfuseError(f"{path} is not a model. Give the run folder, or its {MODEL}.")
@@ -64,8 +69,9 @@ def read_card(model: str | os.PathLike[str]) -> dict[str, Any]:
 def load_model(model: str | os.PathLike[str], device: str | torch.device = "cpu") -> StoredModel:
     """Open a run folder or a .safetensors model."""
     from ganfuse.engine.blank import without_initialisation
+    from ganfuse.engine.devices import pick_device
 
-    path = model_path(model)
+    path, device = model_path(model), pick_device(device)
     card = read_card(path)
     tensors = tensorfile.read_tensors(path)
     build = kinds.part(card["kind"], "task").build_generator

@@ -17,12 +17,12 @@ from onnx_ir.passes import common as passes
 
 from ganfuse.engine import kinds
 from ganfuse.engine.deployable import Arrays, Axis, Deployable
-from ganfuse.engine.modelfile import model_path
+from ganfuse.engine.modelfile import ENGINE_SUFFIXES, model_path
 from ganfuse.errors import GanfuseError
 from ganfuse.export.description import KEY, Description
 from ganfuse.export.half import halve, spell_out_rounding
 from ganfuse.export.jobs import PathLike
-from ganfuse.export.models import ENGINE_SUFFIXES, ModelLike, OpenModel, Shapes
+from ganfuse.export.models import ModelLike, OpenModel, Shapes
 from ganfuse.export.norms import sum_by_rows
 from ganfuse.export.onnx_graph import trace
 from ganfuse.export.onnx_model import OnnxModel
@@ -182,8 +182,6 @@ def _stored(
 ) -> _Source:
     if precision not in ("fp32", "fp16"):
         raise GanfuseError(f"--precision is fp32 or fp16, not {precision!r}.")
-    if path.suffix.lower() in (".onnx", *ENGINE_SUFFIXES):
-        raise GanfuseError(f"{path} is already exported. Give the run folder or its .safetensors.")
     model = TorchModel(path, "cpu")
     weights = sum(tensor.nbytes for tensor in model.stored.generator.state_dict().values())
     if weights // (2 if precision == "fp16" else 1) > MOST_BYTES:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from ganfuse.engine.deployable import Axis
-from ganfuse.engine.modelfile import model_path
+from ganfuse.engine.modelfile import ENGINE_SUFFIXES, model_path
 from ganfuse.errors import GanfuseError
 
-ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 Shapes = Mapping[str, tuple[int | Axis, ...]]
 
 
@@ -90,8 +89,6 @@ def open_model(model: ModelLike, device: str = "auto") -> OpenModel:
         from ganfuse.export.trt_model import open_engine
 
         return open_engine(path, device)
-    if suffix in (".pth", ".pt"):
-        raise GanfuseError(f"{path} is not a ganfuse model. Convert it with `ganfuse import`.")
     from ganfuse.export.torch_model import TorchModel
 
     return TorchModel(path, device)

@@ -57,7 +57,11 @@ def test_what_is_not_a_model_is_named(trained, tmp_path):
         with pytest.raises(GanfuseError, match=f"{name} is damaged"):
             ganfuse.load_model(tmp_path / name)
     save_file({"weight": torch.ones(1)}, tmp_path / "foreign")
+    for name in ("model.onnx", "latest_net_G.pth"):
+        (tmp_path / name).write_bytes(b"another format")
     others = {
+        tmp_path / "model.onnx": "is already exported",
+        tmp_path / "latest_net_G.pth": "Convert it with `ganfuse import`",
         tmp_path / "foreign": "ganfuse did not write it",
         checkpoints(trained.folder)[-1]: "is not a model",
         tmp_path: "holds no model.safetensors",
@@ -65,6 +69,12 @@ def test_what_is_not_a_model_is_named(trained, tmp_path):
     for path, message in others.items():
         with pytest.raises(GanfuseError, match=message):
             ganfuse.load_model(path)
+
+
+def test_load_model_names_devices_as_the_commands_do(trained):
+    assert ganfuse.load_model(trained.model, "auto").card["kind"] == "pix2pix"
+    with pytest.raises(GanfuseError, match="cuda:99 was asked for"):
+        ganfuse.load_model(trained.model, "cuda:99")
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
