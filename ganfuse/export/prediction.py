@@ -74,7 +74,8 @@ def predict(
         return list(planned)
     outputs = _run(jobs, read, translate, None, progress)
     if stacked:
-        return np.stack(outputs)
+        empty = (0, *np.shape(cast(Any, inputs))[1:3], translate.target.channels)
+        return np.stack(outputs) if outputs else np.empty(empty, translate.target.dtype)
     folder = isinstance(inputs, str | os.PathLike) and os.path.isdir(inputs)
     return outputs if several or folder else outputs[0]
 
@@ -127,7 +128,8 @@ def _run(
         for write in writes:
             write.result()
     if problems:
-        heading = f"{len(problems)} of {len(jobs)} inputs failed, and the rest were written:"
+        rest = ", and the rest were written" if len(problems) < len(jobs) else ""
+        heading = f"{len(problems)} of {len(jobs)} inputs failed{rest}:"
         raise GanfuseError("\n  ".join([heading, *problems]))
     return outputs
 

@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,8 @@ def sample(
         raise GanfuseError("--count must be 1 or more, and --seed 0 or more.")
     opened = open_model(model, device)
     card = Card.from_json(opened.card)
-    named = [label] if isinstance(label, str | int | np.integer) else list(label or card.classes)
+    given: Any = np.asarray(label).tolist() if hasattr(label, "shape") else label
+    named = [given] if isinstance(given, str | int) else list(given or card.classes)
     labels = list(dict.fromkeys(_index(card.classes, str(name)) for name in named))
     _check_size(card, len(labels), count, suffix in GRID_SUFFIXES)
 

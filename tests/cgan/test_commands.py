@@ -75,6 +75,10 @@ def test_a_sample_does_not_depend_on_its_batch(run):
     assert not np.array_equal(ganfuse.sample(run, label="Red", count=2).images, many[2, :2])
 
 
+def test_labels_may_come_in_an_array(run):
+    assert ganfuse.sample(run, label=np.array(["Red", "green"]), count=1).labels.tolist() == [2, 1]
+
+
 def test_sample_writes_grids_and_arrays(run, tmp_path):
     command("sample", run, "--out", tmp_path / "s.npz", "--label", "Red", "--label", "green")
     stored = np.load(tmp_path / "s.npz")

@@ -130,6 +130,10 @@ def test_bad_files_are_named_and_the_rest_are_written(models, tmp_path):
     assert np.array_equal(read_image(tmp_path / "out/6.png"), wanted)
 
 
+def test_an_empty_batch_gives_an_empty_batch(models):
+    assert ganfuse.predict(models["image"], np.zeros((0, 8, 9, 3), np.uint8)).shape == (0, 8, 9, 3)
+
+
 def test_reading_computing_and_writing_overlap(models, tmp_path, monkeypatch):
     """The barrier opens only if a read, a computation and a write are under way at once."""
     barrier = threading.Barrier(3, timeout=30)

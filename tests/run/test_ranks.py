@@ -6,11 +6,14 @@ import signal
 import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 from ganfuse import GanfuseError
+from ganfuse.engine.run import launch
 from tests.run.helpers import arguments, checkpoints, metrics, start, state, train, wait_for
 
 # In float64 the order of a sum does not show. Seven pairs divide among no ranks and no batches.
@@ -121,3 +124,11 @@ def test_more_gpus_than_there_are_is_refused(data, run):
     with pytest.raises(GanfuseError, match="--gpus 64 was asked for"):
         train(data, run, gpus=64, device="auto")
     assert not run.exists()
+
+
+def test_the_ranks_get_whatever_arrays_one_process_takes(tmp_path):
+    pixels = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    data = [Image.fromarray(pixels)], np.array(["cat"], object), [{"sky"}], range(2)
+    launch._send(tmp_path / "job.json", data)
+    (image,), *rest = launch._receive(tmp_path / "job.json")
+    assert np.array_equal(image, pixels) and rest == [["cat"], [["sky"]], [0, 1]]

@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import uuid
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -115,17 +116,21 @@ def _send(path: Path, message: Any) -> None:
     def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        if isinstance(value, np.ndarray | torch.Tensor):
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+            if (array := np.asarray(value)).dtype == object:
+                return encode(array.tolist())
             file = path.with_name(f"{uuid.uuid4().hex}.npy")
-            np.save(file, np.asarray(value), allow_pickle=False)
+            np.save(file, array, allow_pickle=False)
             return {"array": str(file)}
         if isinstance(value, os.PathLike):
             return {"path": os.fspath(value)}
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
         if isinstance(value, tuple):
             return {"tuple": [encode(item) for item in value]}
-        return [encode(item) for item in value] if isinstance(value, list) else value
+        if isinstance(value, Collection) and not isinstance(value, str):
+            return [encode(item) for item in value]
+        return value
 
     path.write_text(json.dumps(encode(message)))
 
