@@ -19,7 +19,7 @@ from ganfuse.engine.study.make import PRACTICE, TRIALS, Study, write_study
 from ganfuse.errors import GanfuseError
 from ganfuse.export.models import ModelLike, OpenModel, open_model
 from ganfuse.export.translation import Translation
-from ganfuse.files import atomic
+from ganfuse.files import atomic, writing
 
 PathLike = str | os.PathLike[str]
 
@@ -55,6 +55,8 @@ def evaluate(
         "kind": kind,
         **score(_translating(opened) if kind == "pix2pix" else opened, data, **options),
     }
+    if kind == "pix2pix" and _needs_seed(opened):
+        result["notes"].append("This file was exported with --noise, so dropout is on (seed 0).")
     if table and result.get("images"):
         _write_table(table, result["images"])
     elif table:
@@ -106,9 +108,13 @@ def make_study(
 def _translating(model: OpenModel) -> Model:
     if model.card["kind"] != "pix2pix":
         raise GanfuseError(f"{model.path} is a {model.card['kind']} model. This takes pix2pix.")
-    noise = 0 if model.exported and "seed" in model.inputs else None
+    noise = 0 if _needs_seed(model) else None
     # A count of 1 keeps the full precision that a long `predict` gives up for speed.
     return Model(model.card, Translation(model, tile=None, noise=noise, resize=True, count=1))
+
+
+def _needs_seed(model: OpenModel) -> bool:
+    return model.exported and "seed" in model.inputs
 
 
 def _table_path(path: Path) -> Path:
@@ -116,7 +122,7 @@ def _table_path(path: Path) -> Path:
         raise GanfuseError(f"--per-image {path} must name a .csv or .tsv file.")
     if path.exists():
         # DATA's own tag tables are .tsv files too, so only an earlier table of scores is replaced.
-        with path.open("rb") as file:
+        with writing(path), path.open("rb") as file:
             if not file.read(5).startswith((b"rank,", b"rank\t")):
                 raise GanfuseError(f"--per-image {path} exists and is no table of scores.")
     return path
@@ -136,6 +142,7 @@ def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+    # Commas, since a tag may be a phrase.
+    text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
     # A spreadsheet would run a name that starts like a formula.
-    return f"'{text}" if isinstance(text, str) and text.startswith(tuple("=+-@")) else text
+    return f"'{text}" if isinstance(text, str) and text.lstrip().startswith(tuple("=+-@")) else text

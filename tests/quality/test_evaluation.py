@@ -205,6 +205,9 @@ def test_the_table_of_scores_replaces_no_other_file(run, data, tmp_path):
     (tmp_path / "train.tsv").write_text("a.jpg\tsky\n")
     with pytest.raises(GanfuseError, match="is no table of scores"):
         score(run, data, per_image=tmp_path / "train.tsv")
+    (tmp_path / "folder.csv").mkdir()
+    with pytest.raises(GanfuseError, match=r"cannot write .*folder\.csv"):
+        score(run, data, per_image=tmp_path / "folder.csv")
     for _ in range(2):
         score(run, data / "val", per_image=tmp_path / "scores.tsv")
     assert (tmp_path / "scores.tsv").read_text().splitlines()[1].startswith("1\t'=")
