@@ -15,7 +15,6 @@ from ganfuse.engine.images import Picture
 from ganfuse.engine.task import Source
 from ganfuse.errors import GanfuseError
 
-LOADERS = ("auto", "resident", "dali", "torch")
 # Past this many pairs, decoding them all at each start costs more than streaming does.
 MAX_RESIDENT_PAIRS = 50_000
 # A step on the CPU takes far longer than decoding, so holding more would gain nothing.
@@ -33,8 +32,6 @@ def open_source(
     decoded: dict[int, list[Picture]],
 ) -> Source:
     """`plain` marks the layers that DALI can read. `decoded` is emptied."""
-    if loader not in LOADERS:
-        raise GanfuseError(f"--loader {loader!r} is not known. Choose from {', '.join(LOADERS)}.")
     size = batches.stored_bytes(examples, geometry)
     on_gpu = device.type == "cuda"
     room = GPU_SHARE * torch.cuda.mem_get_info(device)[0] if on_gpu else MAX_RESIDENT_ON_CPU
