@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import ganfuse
 from ganfuse.cli import build_app
 from ganfuse.engine.data.sides import Side
+from ganfuse.engine.images import write_image
 from ganfuse.engine.pix2pix.card import make_card
 from ganfuse.engine.pix2pix.evaluation import Model, evaluate
 from ganfuse.engine.report.embed import extract
@@ -129,6 +130,14 @@ def test_a_flat_training_folder_is_scored_on_what_was_held_out_even_after_it_gre
     assert score(run, tmp_path / "flat") == before
 
 
+def test_a_training_folder_is_recognised_when_its_subfolders_repeat_names(tmp_path):
+    for seed in range(30):
+        write_image(tmp_path / "clips" / f"{seed // 5}" / f"{seed % 5}.png", np.hstack(scene(seed)))
+    run = train(tmp_path / "clips", tmp_path / "run")
+    scored = sorted(row["name"] for row in score(run, tmp_path / "clips")["images"])
+    assert len(scored) == 3 and scored == (run / "held-out.txt").read_text().split()
+
+
 def test_fid_names_its_net_or_says_why_it_is_missing(run, data, monkeypatch):
     def offline(*_, **__):
         raise urllib.error.URLError("no network")
@@ -196,6 +205,9 @@ def test_the_table_of_scores_replaces_no_other_file(run, data, tmp_path):
     (tmp_path / "train.tsv").write_text("a.jpg\tsky\n")
     with pytest.raises(GanfuseError, match="is no table of scores"):
         score(run, data, per_image=tmp_path / "train.tsv")
+    (tmp_path / "folder.csv").mkdir()
+    with pytest.raises(GanfuseError, match=r"cannot write .*folder\.csv"):
+        score(run, data, per_image=tmp_path / "folder.csv")
     for _ in range(2):
         score(run, data / "val", per_image=tmp_path / "scores.tsv")
     assert (tmp_path / "scores.tsv").read_text().splitlines()[1].startswith("1\t'=")

@@ -63,6 +63,19 @@ def test_the_command_prints_a_path_and_tags_for_each_photo(tagger, tmp_path):
     ]
 
 
+def test_bad_photos_stop_no_others_and_are_all_named(tagger, tmp_path):
+    write_table(tmp_path, "train", 9)
+    for name in ("train1", "train6"):
+        (tmp_path / "images" / f"{name}.png").write_text(name)
+    found, named = {}, r"(?s)2 problems.*train1\.png.*train6\.png"
+    with pytest.raises(GanfuseError, match=named):
+        for path, tags in ganfuse.tag_each(tagger, tmp_path / "images", top=2):
+            found[int(path.stem[-1])] = set(tags)
+    assert found == {at: set(tags) for at, tags in enumerate(scenes(9)[1]) if at not in (1, 6)}
+    with pytest.raises(GanfuseError, match=named):
+        train(tmp_path, tmp_path / "run")
+
+
 def test_tags_do_not_depend_on_the_batch(tagger):
     photos, _ = scenes(7)
     assert ganfuse.tag(tagger, photos)[5] == ganfuse.tag(tagger, photos[5])[0]
@@ -93,6 +106,14 @@ def test_eval_scores_the_test_table_beside_both_baselines(tagger, tag_table):
     assert result["most_frequent"]["precision"] == pytest.approx(500 / 18)
     arrays = ganfuse.evaluate(tagger, scenes(18, seed=1))
     assert arrays["f1"] == result["f1"] and "most_frequent" not in arrays
+
+
+def test_eval_scores_the_photos_that_were_held_out_even_after_the_table_changed(tmp_path):
+    write_table(tmp_path, "train", 30)
+    run = train(tmp_path, tmp_path / "run").folder
+    write_table(tmp_path, "train", 70)
+    scored = sorted(row["name"] for row in ganfuse.evaluate(run, tmp_path)["images"])
+    assert len(scored) == 3 and scored == (run / "held-out.txt").read_text().split()
 
 
 @pytest.mark.parametrize("noise", [False, True])
@@ -191,6 +212,13 @@ def test_features_are_extracted_once_and_again_when_a_photo_changes(tmp_path, mo
     second = Features("thumbnail").cached(paths[::-1])[::-1]
     assert len(seen) == 7
     assert (first == second).all(1).tolist() == [True, True, False, True, True, True]
+
+
+def test_features_need_no_cache(monkeypatch):
+    photos, _ = scenes(3)
+    expected = Features("thumbnail").cached(photos)
+    monkeypatch.setenv("GANFUSE_CACHE", __file__)
+    assert np.array_equal(Features("thumbnail").cached(photos), expected)
 
 
 @pytest.mark.parametrize("change", [{"width": 10**9}, {"words": ["a\tb"] * 6}, {"extractor": "x"}])
