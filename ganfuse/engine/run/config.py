@@ -37,11 +37,13 @@ def resolve(
     options: Mapping[str, Any] | None = None,
     ranks: int = 1,
     init_card: Mapping[str, Any] | None = None,
+    stored: Mapping[str, Any] | None = None,
 ) -> tuple[str, Any]:
     """The recipe's name and the kind's settings. Options that are None count as not given.
 
     A recipe's batch grows to one example for each of `ranks`, and its rate by the square root.
-    The model that `init_card` describes comes between the recipe and the file.
+    The model that `init_card` describes comes between the recipe and the file. A setting that is
+    newer than a resumed run, whose own are `stored`, has its plain default and not the recipe's.
     """
     recipes = kinds.part(kind, "recipes")
     from_file = _read(Path(config)) if config is not None else {}
@@ -54,6 +56,9 @@ def resolve(
             f"{kind} has no recipe {name!r}. Choose from {', '.join(recipes.RECIPES)}."
         )
     base = recipes.RECIPES[name]()
+    if stored is not None:
+        newer = (field for field in dataclasses.fields(base) if field.name not in stored)
+        base = dataclasses.replace(base, **{field.name: field.default for field in newer})
     given = _typed(base, from_file, f"{config}: ") | _typed(base, options or {}, "")
     if init_card and kind == "pix2pix":
         given = _typed(base, _inherited(init_card, given), "--init: ") | given
@@ -84,6 +89,7 @@ def as_toml(kind: str, recipe: str, settings: Settings) -> str:
 def _inherited(card: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Fine-tuning keeps the net's shape, and by default its crop and task too."""
     shape = {name: card["generator"].get(name) for name in ("width", "norm", "skips")}
+    shape["smooth_layers"] = card["generator"].get("smooth_layers", 0)
     for name, value in shape.items():
         if value is not None and given.get(name, value) != value:
             raise GanfuseError(

@@ -30,9 +30,15 @@ class Request:
     # When the call was made, in seconds since the epoch.
     began: float
 
-    def settings(self, ranks: int = 1, init_card: dict[str, Any] | None = None) -> tuple[str, Any]:
+    def settings(
+        self,
+        ranks: int = 1,
+        init_card: dict[str, Any] | None = None,
+        stored: dict[str, Any] | None = None,
+    ) -> tuple[str, Any]:
         """The recipe's name and the settings, for a run that begins on this many ranks."""
-        return config.resolve(self.kind, self.recipe, self.config, self.options, ranks, init_card)
+        given = (self.kind, self.recipe, self.config, self.options)
+        return config.resolve(*given, ranks, init_card, stored)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,9 @@ class _Training:
 
     def run(self) -> TrainResult:
         earlier, record = self.ranks.share(self._compare() if self.leads else None)
-        self.recipe, self.settings = self.request.settings(record.ranks, record.init_card)
+        self.recipe, self.settings = self.request.settings(
+            record.ranks, record.init_card, earlier.settings if earlier else None
+        )
         self._check_batch(earlier)
         self.task = self._build_task(record)
         record = dataclasses.replace(record, fingerprint=self.task.fingerprint)
@@ -101,7 +103,9 @@ class _Training:
             init_card = modelfile.read_card(request.init) if request.init else None
         if init_card and init_card["kind"] != request.kind:
             raise GanfuseError(f"--init is a {init_card['kind']} model, not a {request.kind} one.")
-        settings = config.as_json(request.settings(ranks, init_card)[1])
+        settings = config.as_json(
+            request.settings(ranks, init_card, earlier.settings if earlier else None)[1]
+        )
         data = str(request.data.resolve()) if isinstance(request.data, Path) else None
         record = Record(
             kind=request.kind, settings=settings, ranks=ranks, init_card=init_card, data=data
