@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 
 import ganfuse
 from ganfuse.cli import build_app
+from ganfuse.engine.data import threads
 from ganfuse.engine.data.sides import Side
 from ganfuse.engine.images import write_image
+from ganfuse.engine.metrics.realism import Realism
 from ganfuse.engine.pix2pix.card import make_card
 from ganfuse.engine.pix2pix.evaluation import Model, evaluate
 from ganfuse.engine.report.embed import extract
@@ -185,6 +187,15 @@ def test_a_resizing_model_can_be_scored_at_its_own_scale():
     assert evaluate(model, pairs, features="none")["mae"] == 40
     assert evaluate(model, pairs, features="none", model_scale=True)["mae"] < 1
     assert sizes == [(64, 48), (16, 12)]
+
+
+def test_large_images_are_not_scored_many_at_once(monkeypatch):
+    monkeypatch.setattr(threads, "MOST_BYTES", 1000)
+    events = []
+    monkeypatch.setattr(Realism, "add", lambda *_: events.append("scored"))
+    model = Model(make_card({}, Side(), Side()), lambda x: events.append("drawn") or x)
+    evaluate(model, tuple(zip(*map(scene, range(5)), strict=True)), features="none")
+    assert events == ["drawn", "scored"] * 5
 
 
 def test_deep_many_band_data_is_scored_in_its_units_and_shown_in_the_report(tmp_path):

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+MOST_BYTES = 2**29
 
 
 def ranks_here() -> int:
@@ -22,17 +23,29 @@ def workers(alone: bool = False) -> int:
 
 
 def in_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, alone: bool = False
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int = 0,
+    alone: bool = False,
+    cost: Callable[[Result], int] | None = None,
 ) -> Generator[Result, None, None]:
-    """Like `map`. Only `ahead` items, or four for each thread, are under way at once."""
-    ahead = max(ahead, 4 * workers(alone))
+    """Like `map`. Only `ahead` items, or four for each thread, are under way at once.
+
+    `cost` gives the bytes that a result took. Then only as many are under way as MOST_BYTES holds
+    of the costliest so far.
+    """
+    most = max(ahead, 4 * workers(alone))
+    ahead = 1 if cost else most
     pool = ThreadPoolExecutor(workers(alone), "ganfuse-data")
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) >= ahead:
-                yield pending.popleft().result()
+            while len(pending) >= ahead:
+                result = pending.popleft().result()
+                if cost:
+                    ahead = most = max(1, min(most, MOST_BYTES // cost(result)))
+                yield result
         while pending:
             yield pending.popleft().result()
     finally:

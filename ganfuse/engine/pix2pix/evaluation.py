@@ -55,7 +55,7 @@ def evaluate(
     images = []
     examples = (at_model_scale(each, model.card) if model_scale else each for each in unseen)
     outputs = ((example, model.translate(example.input)) for example in examples)
-    for scored in in_threads(lambda pair: _score(side, *pair), outputs):
+    for scored in in_threads(lambda pair: _score(side, *pair), outputs, cost=_scratch_bytes):
         realism.add(*scored.pictures)
         if fcn:
             scored.counts |= fcn.counts(scored.example, scored.output)
@@ -145,6 +145,12 @@ def _score(side: Side, example: Example, output: np.ndarray) -> _Scored:
     if side.channels - side.alpha == 3:
         scored.counts["lab"] = np.stack([colour.lab_histograms(each) for each in scored.pictures])
     return scored
+
+
+def _scratch_bytes(scored: _Scored) -> int:
+    """About what scoring takes, in float64: SSIM's maps of one channel, and copies of all."""
+    height, width, channels = scored.output.shape
+    return 8 * height * width * (16 + 4 * channels)
 
 
 def _notes(unseen: Unseen, side: Side, result: dict[str, Any]) -> list[str]:

@@ -54,7 +54,8 @@ class Unseen:
 
     def __iter__(self) -> Iterator[Example]:
         self.left_out = 0
-        for example in in_threads(self.examples.__getitem__, range(len(self.examples))):
+        places = range(len(self.examples))
+        for example in in_threads(self.examples.__getitem__, places, cost=_bytes):
             if self.chosen_on and digest(example) in self.chosen_on:
                 self.left_out += 1
             else:
@@ -102,6 +103,10 @@ def _trained_on(card: dict[str, Any], examples: Examples) -> bool:
     # Subfolders often repeat a name, as the frames of clips do, so each bearer is looked at.
     places = (place for place, name in enumerate(examples.names) if _stem(name) in stems)
     return any(digest(examples[place]) in digests for place in places)
+
+
+def _bytes(example: Example) -> int:
+    return example.input.nbytes + example.target.nbytes
 
 
 def _stem(name: str) -> str:
