@@ -130,6 +130,13 @@ def test_a_stray_folder_does_not_turn_the_splits_into_classes(tmp_path):
     assert data.warnings[0].endswith("left out: new/1.png, old/cat/1.png.")
 
 
+def test_splits_without_classes_are_refused(tmp_path):
+    for name in ("train", "val"):
+        write_image(tmp_path / name / "1.png", flat(0))
+    with pytest.raises(GanfuseError, match="a subfolder of images for each class"):
+        load(tmp_path)
+
+
 def test_arrays_sorted_by_class_lose_no_class():
     images, labels = np.zeros((120, 4, 4), np.uint8), np.arange(120) // 20
     data = load({"train": (images, labels), "test": (images[:3], labels[:3])})

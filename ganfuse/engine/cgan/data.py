@@ -145,7 +145,7 @@ def _in_folder(folder: Path) -> _Found:
     tops = {name.split("/")[0].lower() for name in listing.images if "/" in name}
     nested = {name.split("/")[0].lower() for name in listing.images if name.count("/") > 1}
     # A class may be called "train", so a folder that holds more than splits needs two of them.
-    split = len(nested & SPLITS.keys()) >= (1 if tops <= SPLITS.keys() else 2)
+    split = tops <= SPLITS.keys() or len(nested & SPLITS.keys()) >= 2
     kept: list[str] = []
     loose: list[str] = []
     for name in listing.images:
