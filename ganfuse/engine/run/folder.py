@@ -102,13 +102,15 @@ class RunFolder:
     def refuse_changes(self, earlier: Record, now: Record) -> None:
         """Raise unless `now` carries on what `earlier` began."""
         if earlier.kind != now.kind:
-            changes = [f"it trains {earlier.kind}, not {now.kind}"]
-        else:
-            changes = [
-                f"its {name} is {json.dumps(value)}, not {json.dumps(now.settings[name])}"
-                for name, value in earlier.settings.items()
-                if name not in _MAY_CHANGE and now.settings.get(name, value) != value
-            ]
+            raise GanfuseError(
+                f"{self.path} holds another run: it trains {earlier.kind}, not {now.kind}. Choose "
+                "another --out."
+            )
+        changes = [
+            f"its {name} is {json.dumps(value)}, not {json.dumps(now.settings[name])}"
+            for name, value in earlier.settings.items()
+            if name not in _MAY_CHANGE and now.settings.get(name, value) != value
+        ]
         if now.init_card != earlier.init_card:
             changes.append("it did not start from this --init model")
         if changes:
