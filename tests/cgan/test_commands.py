@@ -149,3 +149,10 @@ def test_settings_past_their_limits_are_refused(folder, tmp_path):
         ganfuse.train("cgan", folder, tmp_path, size=256)
     with pytest.raises(GanfuseError, match="one class"):
         ganfuse.train("cgan", (patches(3)[0], [1, 1, 1]), tmp_path)
+
+
+def test_fine_tuning_refuses_another_shape(run, folder, tmp_path):
+    with pytest.raises(GanfuseError, match="the --init model has width 8, not 16"):
+        ganfuse.train("cgan", folder, tmp_path / "wider", init=run, width=16, device="cpu")
+    ganfuse.train("cgan", folder, tmp_path / "tuned", init=run, steps=1, device="cpu")
+    assert "width = 8\n" in (tmp_path / "tuned" / "config.toml").read_text()

@@ -60,7 +60,7 @@ def resolve(
         newer = (field for field in dataclasses.fields(base) if field.name not in stored)
         base = dataclasses.replace(base, **{field.name: field.default for field in newer})
     given = _typed(base, from_file, f"{config}: ") | _typed(base, options or {}, "")
-    if init_card and kind == "pix2pix":
+    if init_card and kind != "tags":
         given = _typed(base, _inherited(init_card, given), "--init: ") | given
     if base.batch_size < ranks and "batch_size" not in given:
         rate = base.lr * math.sqrt(ranks / base.batch_size)
@@ -87,15 +87,20 @@ def as_toml(kind: str, recipe: str, settings: Settings) -> str:
 
 
 def _inherited(card: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Fine-tuning keeps the net's shape, and by default its crop and task too."""
-    shape = {name: card["generator"].get(name) for name in ("width", "norm", "skips")}
-    shape["smooth_layers"] = card["generator"].get("smooth_layers", 0)
+    """Fine-tuning keeps the net's shape, and by default a pix2pix model's crop and task too."""
+    if card["kind"] == "cgan":
+        shape = {name: card[name] for name in ("nets", "width", "noise")}
+        shape["size"], defaults = tuple(card["shape"][1:]), {}
+    else:
+        shape = {name: card["generator"].get(name) for name in ("width", "norm", "skips")}
+        shape["smooth_layers"] = card["generator"].get("smooth_layers", 0)
+        defaults = {"size": card["size"], "task": card["task"]}
     for name, value in shape.items():
         if value is not None and given.get(name, value) != value:
             raise GanfuseError(
                 f"the --init model has {name} {value}, not {given[name]}. Leave that setting out."
             )
-    return shape | {"size": card["size"], "task": card["task"]}
+    return shape | defaults
 
 
 def _read(path: Path) -> dict[str, Any]:
