@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganfuse.kernels.block import EPSILON
+from ganfuse.kernels.parts import total
 from ganfuse.kernels.random import dropout
 from ganfuse.kernels.tail import Form, Gradients, Saved, Tail
 
@@ -91,8 +92,9 @@ def _activate(h: Tensor, form: Form, out: Tensor) -> Tensor:
 
 
 def _total(parts: Tensor) -> Tensor:
+    """A single part stays in 16 bits, which saves converting it."""
     exact = torch.promote_types(parts.dtype, torch.float32)
-    return parts[0] if len(parts) == 1 else parts.sum(0, dtype=exact)
+    return total(parts, exact if len(parts) > 1 else parts.dtype)
 
 
 def _exact(x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ganfuse.kernels.parts import total
 from ganfuse.kernels.update import ADAM_EPSILON, Hyper, State
 
 
@@ -12,7 +13,7 @@ def update(parts: Tensor, state: State) -> None:
     skip = hyper[Hyper.SKIP]
     if not master.is_cuda and skip:
         return
-    gradient = parts[0].to(master.dtype) if len(parts) == 1 else parts.sum(0, dtype=master.dtype)
+    gradient = total(parts, master.dtype)
     if state.second is None:
         moved = torch.addcmul(gradient, state.first, hyper[Hyper.BETA1])
         torch.where(skip == 0, moved, state.first, out=state.first)
