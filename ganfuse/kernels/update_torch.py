@@ -14,7 +14,21 @@ def update(parts: Tensor, state: State) -> None:
     if not master.is_cuda and skip:
         return
     gradient = total(parts, master.dtype)
-    if state.second is None:
+    if state.second is None and not master.is_cuda and hyper[Hyper.BETA1]:
+        # One pass over memory, but it takes a momentum from the host, and not one of zero.
+        torch._fused_sgd_(
+            [master],
+            [gradient.contiguous()],
+            [state.first],
+            weight_decay=0.0,
+            momentum=hyper[Hyper.BETA1].item(),
+            lr=hyper[Hyper.RATE].item(),
+            dampening=0.0,
+            nesterov=False,
+            maximize=False,
+            is_first_step=False,
+        )
+    elif state.second is None:
         moved = torch.addcmul(gradient, state.first, hyper[Hyper.BETA1])
         torch.where(skip == 0, moved, state.first, out=state.first)
         master.addcmul_(state.first, hyper[Hyper.RATE] * (skip == 0), value=-1)
