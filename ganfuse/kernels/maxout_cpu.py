@@ -5,13 +5,15 @@ rows that count, where a matrix product would multiply by zeros. `Repeats` serve
 label's branch, most of whose input is one of a few rows.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ganfuse.kernels.choice import Candidate
-from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec, dropout
+from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec, as_rows, dropout
 from ganfuse.kernels.maxout_torch import finish, of_pieces
 from ganfuse.kernels.update import State
 
@@ -63,14 +65,15 @@ def _sums(
     return F.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights)
 
 
-class Repeats:
-    """The passes of a layer whose inputs from column `start` on depend on the label alone."""
+class Repeats(NamedTuple):
+    """The passes of a layer whose inputs from column `start` on depend on the label alone.
 
-    def __init__(self, labels: Tensor, start: int) -> None:
-        _, first, which = np.unique(labels.numpy(), return_index=True, return_inverse=True)
-        # One row of each label, and each row's place among those.
-        self.first, self.which = torch.from_numpy(first), torch.from_numpy(which)
-        self.start = start
+    Those columns, of the input and of its gradient, have a row for each class and no more.
+    """
+
+    labels: Tensor
+    classes: int
+    start: int
 
     def forward(
         self,
@@ -84,24 +87,20 @@ class Repeats:
     ) -> None:
         """As `maxout_passes.forward`."""
         own, shared = slice(self.start), slice(self.start, None)
-        h = (weight[:, shared] @ x[self.first, shared].T).T.add(bias).contiguous()[self.which]
-        finish(spec, h.addmm_(x[:, own], weight[:, own].T), masks, out, saved)
+        of_classes = torch.addmm(bias, x[: self.classes, shared], weight[:, shared].T)
+        h = of_classes.index_select(0, self.labels).addmm_(x[:, own], weight[:, own].T)
+        finish(spec, h, masks, out, saved)
 
     def backward(
         self, spec: MaxoutSpec, grad: Tensor, saved: Tensor, x: Tensor, weight: Tensor, out: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Write the input's gradient, and give the weight's and the bias's as one part each.
-
-        In the shared columns a label's first row gets the sum of all its rows' gradients. The
-        branch treats those rows alike, so its own gradients come out the same.
-        """
+        """Write the input's gradient, and give the weight's and the bias's as one part each."""
         own, shared = slice(self.start), slice(self.start, None)
         z = of_pieces(spec, grad, saved)
-        totals = z.new_zeros(len(self.first), z.shape[1]).index_add_(0, self.which, z)
+        totals = as_rows(self.labels, self.classes, z.dtype).T @ z
         torch.mm(z, weight[:, own], out=out[:, own])
-        out[:, shared] = 0
-        out[self.first, shared] = totals @ weight[:, shared]
+        torch.mm(totals, weight[:, shared], out=out[: self.classes, shared])
         found = torch.empty_like(weight)
         torch.mm(z.T, x[:, own], out=found[:, own])
-        torch.mm(totals.T, x[self.first, shared], out=found[:, shared])
+        torch.mm(totals.T, x[: self.classes, shared], out=found[:, shared])
         return found[None], totals.sum(0, keepdim=True)

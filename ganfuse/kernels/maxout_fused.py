@@ -18,6 +18,7 @@ from ganfuse.kernels import maxout_passes as passes
 from ganfuse.kernels.maxout_cpu import Repeats
 from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec, dropout
 from ganfuse.kernels.maxout_passes import rows_of
+from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.weights import Slot, slot_of
 
 
@@ -84,7 +85,7 @@ class _Fork(torch.autograd.Function):
 
         def record(layer: Layer, x: Tensor, repeats: Repeats | None = None) -> _Record:
             spec = replace(layer.spec, spread=None, dropout=layer.spec.dropout * (keys is not None))
-            saved = rows_of(runtime, rows, spec.units, spec.saved_dtype(runtime.dtype))
+            saved = rows_of(runtime, len(x), spec.units, spec.saved_dtype(runtime.dtype))
             return _Record(spec, _slot(layer.weight), _slot(layer.bias), x, saved, repeats)
 
         def run(layer: _Record, out: Tensor, stream: int) -> None:
@@ -95,18 +96,24 @@ class _Fork(torch.autograd.Function):
 
         ctx.spans = [b.spec.units if b else w for b, w in zip(branches, widths, strict=True)]
         x = result(sum(ctx.spans), not trunk)
+        given = [inputs[at::count] for at in range(count)]
+        repeats, last = None, branches[-1]
+        if trunk and last and _repeats_pay(runtime, last.spec, given[-1], masks[-1]):
+            repeats = Repeats(torch.cat(given[-1]), last.spec.inputs, sum(ctx.spans[:-1]))
+            given[-1] = (torch.arange(repeats.classes),)
         # Everything that outlives a side stream's work is allocated on this one.
-        ctx.branches = [b and record(b, rows_of(runtime, rows, b.spec.inputs)) for b in branches]
+        ctx.branches = [
+            b and record(b, rows_of(runtime, sum(map(len, batches)), b.spec.inputs))
+            for b, batches in zip(branches, given, strict=True)
+        ]
         for at, out in reversed(list(enumerate(x.split(ctx.spans, 1)))):
             with runtime.aside() if at else nullcontext():
                 branch = ctx.branches[at]
-                passes.stage(runtime, inputs[at::count], masks[at], branch.x if branch else out)
+                passes.stage(runtime, given[at], masks[at], branch.x if branch else out)
                 if branch:
-                    run(branch, out, stream + count + at)
+                    run(branch, out[: len(branch.x)], stream + count + at)
         runtime.join()
-        ctx.trunk, repeats = [], None
-        if _repeats_pay(ctx.branches[-1], inputs[-1], masks[-1]):
-            repeats = Repeats(torch.cat(inputs[count - 1 :: count]), sum(ctx.spans[:-1]))
+        ctx.trunk = []
         for at, layer in enumerate(trunk):
             ctx.trunk.append(record(layer, x, None if at else repeats))
             x = result(layer.spec.units, at == len(trunk) - 1)
@@ -131,7 +138,7 @@ class _Fork(torch.autograd.Function):
             if branch:
                 if any(wanted[at::count]):
                     to_input = own.new_empty(branch.x.shape, dtype=branch.weight.runtime.exact)
-                _backward(branch, own, learns, to_input, ctx.masks[at])
+                _backward(branch, own[: len(branch.x)], learns, to_input, ctx.masks[at])
             elif any(wanted[at::count]):
                 to_input = dropout(own, *ctx.masks[at])
             if to_input is not None:
@@ -156,12 +163,11 @@ def _backward(layer: _Record, grad: Tensor, learns: bool, out: Tensor | None, ma
             bias.receive(bias, parts[1])
 
 
-def _repeats_pay(branch: _Record | None, given: Tensor, masks: Masks) -> bool:
+def _repeats_pay(runtime: Runtime, spec: MaxoutSpec, given: Sequence[Tensor], masks: Masks) -> bool:
     """Whether this is a wide branch that gives equal rows for equal labels, and labels repeat."""
-    if branch is None or given.is_floating_point() or branch.spec.dropout or masks.rate:
+    if any(x.is_floating_point() for x in given) or spec.dropout or masks.rate:
         return False
-    worthwhile = branch.spec.units >= 256 and branch.spec.inputs < len(branch.x)
-    return worthwhile and passes.exact_cpu(branch.weight.runtime)
+    return spec.units >= 256 and spec.inputs < sum(map(len, given)) and passes.exact_cpu(runtime)
 
 
 def _slot(parameter: Tensor) -> Slot:
