@@ -21,6 +21,8 @@ def candidates(conv: Conv, which: Pass, dtype: torch.dtype) -> dict[str, Candida
     # Copying out the patches must be cheap beside multiplying them.
     if conv.filters >= 8 and not (tiled and pixels >= 1024):
         found["gemm"] = getattr(conv_gemm, which)
+    if which == "up" and conv.channels <= 4:
+        found["fold"] = conv_gemm.up_thin
     if tiled:
         found["winograd"] = getattr(winograd, which)
     return found

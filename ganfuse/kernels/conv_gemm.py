@@ -6,6 +6,7 @@ small maps oneDNN spends longer re-laying them than multiplying by them.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ganfuse.kernels.geometry import Conv
@@ -18,6 +19,8 @@ _BAND = 16
 
 def down(conv: Conv, fine: Tensor, weights: Tensor) -> Tensor:
     """fine, weights → coarse."""
+    if _is_linear(conv):
+        return fine @ weights.flatten(1).T
     windows, coarse = Windows.of(conv), fine.new_empty(conv.coarse)
     matrix = weights.flatten(1)
     for given, out in windows.runs(_ROWS_AT_ONCE, fine, coarse):
@@ -32,6 +35,8 @@ def down(conv: Conv, fine: Tensor, weights: Tensor) -> Tensor:
 
 def up(conv: Conv, coarse: Tensor, weights: Tensor) -> Tensor:
     """coarse, weights → fine."""
+    if _is_linear(conv):
+        return coarse @ weights.flatten(1)
     windows, fine = Windows.of(conv), coarse.new_empty(conv.fine)
     taps = weights.flatten(1, 2).transpose(0, 1)
     for given, out in windows.runs(_ROWS_AT_ONCE, coarse, fine):
@@ -45,8 +50,18 @@ def up(conv: Conv, coarse: Tensor, weights: Tensor) -> Tensor:
     return fine
 
 
+def up_thin(conv: Conv, coarse: Tensor, weights: Tensor) -> Tensor:
+    """`up` to a few channels. Each tap is a plane, so its sums run along rows, not channels."""
+    taps = weights.permute(3, 1, 2, 0).flatten(0, 2)
+    planes = torch.bmm(taps.expand(len(coarse), -1, -1), coarse.flatten(1, 2).mT)
+    fine = F.fold(planes, conv.fine[1:3], conv.kernel, padding=conv.padding, stride=conv.stride)
+    return fine.permute(0, 2, 3, 1).contiguous()
+
+
 def weight(conv: Conv, fine: Tensor, coarse: Tensor) -> Tensor:
     """fine, coarse → weights."""
+    if _is_linear(conv):
+        return (coarse.flatten(0, 2).T @ fine.flatten(0, 2)).view(conv.weights)
     windows, rows = Windows.of(conv), coarse.flatten(0, 2)
     if len(rows) <= _BAND and conv.filters % _BAND == 0:
         # BLAS clears its result before it adds to it. Band by band, both happen in the cache.
@@ -60,6 +75,11 @@ def weight(conv: Conv, fine: Tensor, coarse: Tensor) -> Tensor:
         rows = narrow.flatten(0, 2)
         weights.flatten(1).addmm_(rows.T, _patches(windows, wide), beta=min(number, 1))
     return weights
+
+
+def _is_linear(conv: Conv) -> bool:
+    """Whether each pixel is its own patch."""
+    return conv.kernel == 1 and not conv.padding
 
 
 def _patches(windows: Windows, fine: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The CPU's convolution passes, against torch's in float64."""
 
 import random
+from itertools import product
 
 import pytest
 import torch
@@ -25,9 +26,11 @@ def _poisoned_memory():
     torch._C._set_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize("which", OPERANDS)
-@pytest.mark.parametrize("module", [conv_gemm, winograd])
-def test_random_geometries(module, which):
+@pytest.mark.parametrize(
+    ("module", "name"), [*product([conv_gemm, winograd], OPERANDS), (conv_gemm, "up_thin")]
+)
+def test_random_geometries(module, name):
+    which = name.removesuffix("_thin")
     draw = random.Random(0)
     kernels = [(4, 2), (4, 1)] + [(1, 1), (2, 2), (3, 1)] * (module is conv_gemm)
     for _ in range(60):
@@ -38,7 +41,7 @@ def test_random_geometries(module, which):
         filters = draw.choice([1, 5, 32])
         conv = Conv(images, *sides, channels, filters, kernel, stride, padding)
         given = operands(conv, which)
-        result = getattr(module, which)(conv, *given)
+        result = getattr(module, name)(conv, *given)
         assert result.is_contiguous(), conv
         assert relative_error(result, getattr(conv_torch, which)(conv, *given)) < 1e-12, conv
 
