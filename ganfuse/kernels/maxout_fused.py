@@ -126,9 +126,13 @@ class _Fork(torch.autograd.Function):
         learns, *wanted = ctx.needs_input_grad[4:]
         count = len(ctx.branches)
         grad = grad.contiguous()
-        for layer in reversed(ctx.trunk):
-            below = rows_of(layer.weight.runtime, *layer.x.shape)
-            _backward(layer, grad, learns, below, Masks())
+        # A CPU skips the columns of a first input that is passed on and wants no gradient.
+        idle = 0 if ctx.branches[0] or any(wanted[::count]) or count == 1 else ctx.spans[0]
+        for at, layer in reversed(list(enumerate(ctx.trunk))):
+            runtime = layer.weight.runtime
+            below = rows_of(runtime, *layer.x.shape)
+            start = idle if at == 0 and passes.exact_cpu(runtime) else 0
+            _backward(layer, grad, learns, below, Masks(), start)
             grad = below
         found: list[Tensor | None] = [None] * len(wanted)
         for at, (branch, own) in enumerate(
@@ -146,15 +150,18 @@ class _Fork(torch.autograd.Function):
         return (None,) * 5 + tuple(g if w else None for g, w in zip(found, wanted, strict=True))
 
 
-def _backward(layer: _Record, grad: Tensor, learns: bool, out: Tensor | None, masks: Masks) -> None:
-    """Write the input's gradient to `out`, and only then let the weights change."""
+def _backward(
+    layer: _Record, grad: Tensor, learns: bool, out: Tensor | None, masks: Masks, start: int = 0
+) -> None:
+    """Write the input's gradient to `out`, from column `start`, before the weights change."""
     spec, weight, bias, x, saved, repeats = layer
     runtime = weight.runtime
     parts: tuple[Tensor | None, Tensor | None] | None = None
     if out is not None and repeats:
         parts = repeats.backward(spec, grad, saved, x, weight.low, out)
     elif out is not None:
-        passes.data_gradient(runtime, spec, grad, saved, weight.low, masks, out)
+        rest, low = replace(spec, inputs=spec.inputs - start), weight.low[:, start:]
+        passes.data_gradient(runtime, rest, grad, saved, low, masks, out[:, start:])
     if learns:
         with runtime.aside(x, grad, saved):
             states = weight.state, bias.state
