@@ -2,9 +2,11 @@
 
 Only one piece of a unit has a gradient, and dropout removes more. The sparse passes add up the few
 rows that count, where a matrix product would multiply by zeros. `Repeats` serves the layer after a
-label's branch, most of whose input is one of a few rows.
+label's branch, most of whose input is one of a few rows. Codes and masks are worked out in numpy,
+whose calls cost less than torch's and which vectorises bytes.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,23 +14,78 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ganfuse.kernels import maxout_torch
+from ganfuse.kernels.block import activate
 from ganfuse.kernels.choice import Candidate
-from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec, as_rows, dropout
-from ganfuse.kernels.maxout_torch import finish, of_pieces
+from ganfuse.kernels.maxout_layer import Masks, MaxoutSpec, as_rows, drop_below, mixed
 from ganfuse.kernels.update import State
 
 
-def candidates(name: str, spec: MaxoutSpec) -> dict[str, Candidate]:
-    """What there is beside the reference for a pass."""
+def candidates(name: str, spec: MaxoutSpec | None) -> dict[str, Candidate]:
+    """What there is beside the reference for a pass. Only "stage" has no `spec`."""
+    if spec is None:
+        return {"numpy": _stage}
+    if name == "forward":
+        return {} if spec.smooth else {"numpy": _forward}
     sparse: dict[str, Candidate] = {"data_gradient": _to_data, "weight_gradient": _to_weights}
-    return {"sparse": sparse[name]} if spec.pieces > 1 and name in sparse else {}
+    return {"sparse": sparse[name]} if spec.pieces > 1 else {}
+
+
+def _stage(batches: Sequence[Tensor], masks: Masks, out: Tensor) -> None:
+    torch.cat([as_rows(x, out.shape[1], out.dtype) for x in batches], out=out)
+    _drop(out.numpy(), masks)
+
+
+def _forward(
+    spec: MaxoutSpec,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    masks: Masks,
+    out: Tensor,
+    saved: Tensor,
+) -> None:
+    _finish(spec, torch.addmm(bias, x, weight.T), masks, out, saved)
+
+
+def _finish(spec: MaxoutSpec, h: Tensor, masks: Masks, out: Tensor, saved: Tensor) -> None:
+    if spec.activation in ("tanh", "sigmoid"):
+        maxout_torch.finish(spec, h, masks, out, saved)
+        return
+    z, y, codes = h.numpy(), out.numpy(), saved.numpy()
+    if spec.pieces > 1:
+        pieces = z.reshape(len(z), spec.pieces, spec.units)
+        won = pieces == pieces.max(1, out=y)[:, None]
+        (won * np.arange(spec.pieces, 0, -1, dtype=codes.dtype)[:, None]).max(1, out=codes)
+    else:
+        out.copy_(activate(h, spec.activation))
+        codes[:] = z > 0 if spec.activation == "relu" else 1
+        if spec.activation == "leaky":
+            codes += z <= 0
+    _drop(y, masks, codes)
+
+
+# A run that diverges is reported by its losses.
+@np.errstate(invalid="ignore", over="ignore")
+def _drop(x: np.ndarray, masks: Masks, codes: np.ndarray | None = None) -> None:
+    """Dropout in place, which also clears the codes of what it drops."""
+    keys, stream, rate = masks
+    if keys is None or not rate:
+        return
+    kept = mixed(np, keys.numpy(), stream, len(x) // len(keys), x.shape[1]) >= drop_below(rate)
+    x *= kept
+    x /= 1 - rate
+    if codes is not None:
+        codes *= kept
 
 
 def _to_data(
     spec: MaxoutSpec, grad: Tensor, saved: Tensor, weight: Tensor, masks: Masks, out: Tensor
 ) -> None:
-    row, winner, value = _winners(spec, grad, saved)
-    out.copy_(dropout(_sums(weight, winner, value, row, len(grad)), *masks))
+    place, winner, value = _winners(spec, grad, saved)
+    starts = place.searchsorted(np.arange(len(grad)) * spec.units)
+    out.copy_(_sums(weight, winner, value, starts))
+    _drop(out.numpy(), masks)
 
 
 def _to_weights(
@@ -39,30 +96,29 @@ def _to_weights(
     weight: State | None,
     bias: State | None,
 ) -> tuple[Tensor, Tensor]:
-    row, winner, value = _winners(spec, grad, saved)
+    place, winner, value = _winners(spec, grad, saved)
     outputs = spec.pieces * spec.units
     # On narrow integers numpy's stable sort is a radix sort.
-    order = winner.astype(np.min_scalar_type(outputs)).argsort(kind="stable")
-    totals = torch.from_numpy(np.bincount(winner, value, outputs)).to(x.dtype)
-    return _sums(x, row[order], value[order], winner, outputs)[None], totals[None]
+    order = winner.argsort(kind="stable")
+    starts = winner.take(order).searchsorted(np.arange(outputs, dtype=winner.dtype))
+    found = _sums(x, place.take(order) // spec.units, value.take(order), starts)
+    return found[None], torch.from_numpy(np.bincount(winner, value, outputs)).to(x.dtype)[None]
 
 
 def _winners(spec: MaxoutSpec, grad: Tensor, saved: Tensor) -> tuple[np.ndarray, ...]:
-    """For each unit that passes a gradient, by rows: its row, its weight row and the gradient."""
-    codes = saved.numpy().ravel()
-    live = np.flatnonzero(codes > 0)
-    row = live // spec.units
-    winner = live - spec.units * (row - spec.pieces + codes[live])
-    return row, winner, grad.numpy().ravel()[live] / (1 - spec.dropout)
+    """For each unit that passes a gradient: its place in `grad`, its weight row, the gradient."""
+    codes, narrow = saved.numpy(), np.min_scalar_type(spec.pieces * spec.units)
+    place = np.flatnonzero(codes > 0)
+    winner = (spec.pieces - codes).astype(narrow) * spec.units + np.arange(spec.units, dtype=narrow)
+    return place, winner.take(place), grad.numpy().take(place) / (1 - spec.dropout)
 
 
-def _sums(
-    table: Tensor, picks: np.ndarray, by: np.ndarray, sum_of: np.ndarray, sums: int
-) -> Tensor:
-    """Weighted sums of the table's rows. `picks` is sorted by sum, and `sum_of` need not be."""
-    sizes = np.bincount(sum_of, minlength=sums)
-    rows, starts, weights = map(torch.from_numpy, (picks, sizes.cumsum() - sizes, by))
-    return F.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights)
+def _sums(table: Tensor, picks: np.ndarray, by: np.ndarray, starts: np.ndarray) -> Tensor:
+    """Weighted sums of the table's rows: one for each run of `picks`."""
+    rows, offsets = (torch.from_numpy(index.astype(np.int32)) for index in (picks, starts))
+    return F.embedding_bag(
+        rows, table, offsets, mode="sum", per_sample_weights=torch.from_numpy(by)
+    )
 
 
 class Repeats(NamedTuple):
@@ -89,14 +145,14 @@ class Repeats(NamedTuple):
         own, shared = slice(self.start), slice(self.start, None)
         of_classes = torch.addmm(bias, x[: self.classes, shared], weight[:, shared].T)
         h = of_classes.index_select(0, self.labels).addmm_(x[:, own], weight[:, own].T)
-        finish(spec, h, masks, out, saved)
+        _finish(spec, h, masks, out, saved)
 
     def backward(
         self, spec: MaxoutSpec, grad: Tensor, saved: Tensor, x: Tensor, weight: Tensor, out: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Write the input's gradient, and give the weight's and the bias's as one part each."""
         own, shared = slice(self.start), slice(self.start, None)
-        z = of_pieces(spec, grad, saved)
+        z = maxout_torch.of_pieces(spec, grad, saved)
         totals = as_rows(self.labels, self.classes, z.dtype).T @ z
         torch.mm(z, weight[:, own], out=out[:, own])
         torch.mm(totals, weight[:, shared], out=out[: self.classes, shared])

@@ -6,7 +6,8 @@ stream and the element's column.
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,14 +63,21 @@ def drop_below(rate: float) -> int:
     return int(rate * 2**32) - 2**31
 
 
+def mixed(xp: ModuleType, keys: Any, stream: int, batches: int, width: int) -> Any:
+    """The mixer's int32 values behind `kept`. `xp` is torch or numpy, as `keys` is."""
+    streams = xp.arange(stream, stream + batches * STREAMS, STREAMS, device=keys.device)
+    rows = xp.asarray(keys + streams[:, None] * STREAM_STEP, dtype=xp.int32, device=keys.device)
+    x = rows.reshape(-1, 1) + xp.arange(width, device=keys.device, dtype=xp.int32) * COLUMN_STEP
+    x ^= x >> 16
+    x *= FIRST_MIX
+    x ^= x >> 15
+    x *= SECOND_MIX
+    return x
+
+
 def kept(keys: Tensor, stream: int, batches: int, width: int, rate: float) -> Tensor:
     """(batches × N)×width int32 ones and zeros. Batch b takes the stream `stream + b * STREAMS`."""
-    streams = torch.arange(stream, stream + batches * STREAMS, STREAMS, device=keys.device)
-    rows = (keys + streams[:, None] * STREAM_STEP).int().view(-1, 1)
-    x = rows + torch.arange(width, device=keys.device, dtype=torch.int32) * COLUMN_STEP
-    x = x.bitwise_xor_(x >> 16).mul_(FIRST_MIX)
-    x = x.bitwise_xor_(x >> 15).mul_(SECOND_MIX)
-    return x.ge_(drop_below(rate))
+    return mixed(torch, keys, stream, batches, width).ge_(drop_below(rate))
 
 
 def dropout(x: Tensor, keys: Tensor | None, stream: int, rate: float) -> Tensor:

@@ -105,7 +105,7 @@ def _candidates(
 ) -> dict[str, Candidate]:
     found = {REFERENCE: getattr(maxout_torch, name)}
     if not runtime.triton:
-        return found | maxout_cpu.candidates(name, spec) if spec and exact_cpu(runtime) else found
+        return found | maxout_cpu.candidates(name, spec) if exact_cpu(runtime) else found
     from ganfuse.kernels import maxout_triton
 
     if spec is None:

@@ -9,7 +9,7 @@ from ganfuse.kernels.maxout import STREAMS, Fork, Maxout, MaxoutSpec
 from ganfuse.kernels.maxout_layer import kept
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.timing import Timer
-from ganfuse.kernels.update import flats, scratch_state
+from ganfuse.kernels.update import Hyper, flats, scratch_state, update
 from ganfuse.kernels.weights import Weights
 from tests.kernels.harness import DEVICE, assert_as_close_as_torch, each_dtype, runtime_for
 
@@ -124,8 +124,21 @@ def wide_label_branch():
     return Fork(branches, [MaxoutSpec(259, 4, 2, dropout=0.5), MaxoutSpec(4, 1)]), batches
 
 
-@pytest.mark.parametrize("force", ["torch", "sparse"])
-@pytest.mark.parametrize("case", [two_branches, wide_label_branch])
+def sigmoid_after_labels():
+    fork = Fork([5, MaxoutSpec(7, 256, 2)], [MaxoutSpec(261, 1, activation="sigmoid")])
+    return fork, wide_label_branch()[1]
+
+
+def passed_on_without_a_gradient():
+    trunk = [MaxoutSpec(13, 2, 260), MaxoutSpec(2, 1)]
+    batches = [(torch.randint(7, (19,)), quarters(19, 4)) for _ in range(2)]
+    return Fork([7, MaxoutSpec(4, 6, 1, "relu", 0.3)], trunk), batches
+
+
+@pytest.mark.parametrize("force", ["torch", "sparse|numpy"])
+@pytest.mark.parametrize(
+    "case", [two_branches, wide_label_branch, sigmoid_after_labels, passed_on_without_a_gradient]
+)
 def test_the_cpus_passes_are_the_plain_ones_in_float64(case, force):
     plain, batches = case()
     fused = copy.deepcopy(plain.double())
@@ -134,10 +147,31 @@ def test_the_cpus_passes_are_the_plain_ones_in_float64(case, force):
     torch.testing.assert_close(results(fused, *arguments), results(plain, *arguments))
 
 
+def test_the_cpus_passes_break_ties_and_drop_as_torchs_do():
+    fork, batches = two_branches()
+    for parameter in fork.parameters():
+        parameter.data = quarters(*parameter.shape).round()
+    arguments, runs = (batches, torch.arange(19) * 113_000_003, torch.randn(38, 1)), []
+    for force in ("torch", "sparse|numpy"):
+        net = copy.deepcopy(fork)
+        Weights(net, Runtime(torch.device("cpu"), torch.float64, force=force))
+        runs.append(results(net, *arguments))
+    torch.testing.assert_close(*runs)
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.5])
+def test_the_cpus_sgd(momentum):
+    runtime, parts = Runtime(torch.device("cpu"), torch.float32), torch.randn(2, 37)
+    state = scratch_state(runtime, "sgd", 37)
+    state.hyper[Hyper.BETA1] = momentum
+    for _ in range(2):
+        update(runtime, parts, state)
+    torch.testing.assert_close(state.master, -(2 + momentum) * parts.sum(0))
+
+
 @pytest.mark.parametrize("rule", ["adam+ema", "sgd"])
 def test_the_update_in_the_kernel_is_the_optimisers(rule):
     from ganfuse.kernels import maxout_passes as passes
-    from ganfuse.kernels.update import update
 
     spec, found = MaxoutSpec(70, 21, 3, dropout=0.5), []
     grad, x, saved = quarters(40, 21), quarters(40, 70), torch.randint(4, (40, 21)).byte()
