@@ -23,6 +23,8 @@ def candidates(conv: Conv, which: Pass, dtype: torch.dtype) -> dict[str, Candida
         found["gemm"] = getattr(conv_gemm, which)
     if which == "up" and conv.channels <= 4:
         found["fold"] = conv_gemm.up_thin
-    if tiled:
+    # A narrow strided layer saves too little to pay for tiles that overhang the map.
+    covered = (rows + -rows % winograd.TILE) * (columns + -columns % winograd.TILE)
+    if tiled and (conv.stride == 1 or conv.channels >= 64 or covered < 1.25 * rows * columns):
         found["winograd"] = getattr(winograd, which)
     return found
