@@ -13,7 +13,7 @@ from ganfuse.kernels.launch import capability
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.stack import Stack
 from ganfuse.kernels.weights import Weights
-from tests.kernels.harness import DEVICE, DTYPES, check_stack, each_dtype, results, runtime_for
+from tests.kernels.harness import DEVICE, check_stack, each_dtype, results, runtime_for
 
 NORMS = ["image", "batch", "none"]
 
@@ -72,8 +72,9 @@ def test_statistics_from_the_convolution(norm, transposed, force, dtype, monkeyp
     assert re.search(force, choices[1])
 
 
+@each_dtype
 @pytest.mark.parametrize("force", ["thin", "gate", "tma.*gate", "apart"])
-def test_the_ends_of_a_u_net(force, monkeypatch):
+def test_the_ends_of_a_u_net(force, dtype, monkeypatch):
     for module in (tiles, thin_triton):
         monkeypatch.setattr(module, "limits", lambda: (1, 99 * 1024))
     width = 64 if "tma" in force else 32
@@ -84,7 +85,7 @@ def test_the_ends_of_a_u_net(force, monkeypatch):
         BlockSpec(2 * width, 3, transposed=True, bias=True, activation="tanh"),
     ]
     size = (32, 56) if "tma" in force else (12, 68)
-    choices = check_stack(Stack(specs, {3: 0}), [torch.randn(2, 3, *size)], DTYPES[0], force)
+    choices = check_stack(Stack(specs, {3: 0}), [torch.randn(2, 3, *size)], dtype, force)
     if "tma" not in force or capability() in ((0, 0), (9, 0)):
         assert sum(bool(re.search(force, choice)) for choice in choices) >= 2
 
