@@ -66,7 +66,6 @@ class Optimizer:
         self.reduces = dist.is_initialized()
         self._scales = runtime.dtype == torch.float16
         self._share = share
-        self._seeds: dict[float, Tensor] = {}
         self.loss_scale = master.new_tensor(_FIRST_LOSS_SCALE, dtype=torch.float32)
         self.clean_steps = master.new_zeros((), dtype=torch.int32)
         self._gradients = torch.zeros_like(master) if gathers(runtime.dtype) else None
@@ -110,10 +109,9 @@ class Optimizer:
         return named | {"loss_scale": self.loss_scale, "clean_steps": self.clean_steps}
 
     def _seed(self, weight: float) -> Tensor:
-        """What backward starts from. Kept from step to step, it takes no kernel to make."""
-        if weight not in self._seeds:
-            self._seeds[weight] = self.state.master.new_full((), weight * self._share)
-        return self._seeds[weight] * self.loss_scale if self._scales else self._seeds[weight]
+        """What backward starts from."""
+        seed = self.runtime.constant(weight * self._share)
+        return seed * self.loss_scale if self._scales else seed
 
     def _receive(self, slot: Slot, parts: Tensor | None) -> None:
         if slot in self._received:

@@ -200,10 +200,12 @@ class Stepper:
             torch.cuda.synchronize(self.device)
             self._graphs.clear()
 
-    def _step(self) -> None:
-        self._plan.advance()
-        losses = self._objective(self.task.source.batch(self._plan.rows), self._plan.keys)
-        self._sums += torch.stack(list(losses))
+    def _step(self, count: int = 1) -> None:
+        for _ in range(count):
+            self._plan.advance()
+            losses = self._objective(self.task.source.batch(self._plan.rows), self._plan.keys)
+            with self.runtime.aside(*losses, ordered=True):
+                self._sums += torch.stack(list(losses))
         self.runtime.join()
 
     def _advance(self, most: int) -> int:
@@ -231,8 +233,7 @@ class Stepper:
         torch.cuda.empty_cache()
         for steps in sorted({1, self.task.steps_per_graph}):
             with capturing(self._graphs.get(1)) as self._graphs[steps]:
-                for _ in range(steps):
-                    self._step()
+                self._step(steps)
 
     @contextmanager
     def _untouched(self) -> Iterator[None]:

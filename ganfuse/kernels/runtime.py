@@ -41,6 +41,7 @@ class Runtime:
             for lane in range(lanes if on_gpu else 0)
         ]
         self._draws = torch.Generator(device).manual_seed(0)
+        self._constants: dict[float, Tensor] = {}
         self._forks = [0, 0]
         self._busy: set[torch.cuda.Stream] = set()
         self._held: list[Tensor | None] = []
@@ -114,6 +115,12 @@ class Runtime:
         self._busy.clear()
         self._held.clear()
         self._forks = [0, 0]
+
+    def constant(self, value: float) -> Tensor:
+        """An exact scalar on the device. Kept from step to step, it takes no kernel to make."""
+        if value not in self._constants:
+            self._constants[value] = torch.full((), value, dtype=self.exact, device=self.device)
+        return self._constants[value]
 
     def random(self, *shape: int, dtype: torch.dtype | None = None, std: float = 1.0) -> Tensor:
         """Made-up normal values for a trial. torch's own generators are left alone."""

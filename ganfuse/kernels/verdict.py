@@ -42,7 +42,7 @@ class Verdict:
             _candidates,
             partial(_trial, runtime, self, scores.shape, len(labels)),
         )
-        return _WithGradient.apply(scores, partial(chosen, self, labels=labels))
+        return _WithGradient.apply(scores, partial(chosen, self, labels=labels), runtime)
 
     def fakes(self, rows: int) -> int:
         """How many leading rows should be judged fake."""
@@ -69,13 +69,15 @@ class Verdict:
 
 class _WithGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, scores: Tensor, run: Candidate) -> Tensor:
+    def forward(ctx: Any, scores: Tensor, run: Candidate, runtime: Runtime) -> Tensor:
+        ctx.one = runtime.constant(1.0)
         loss, ctx.gradient = run(scores)
         return loss
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.gradient * grad, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        unweighted = grad.data_ptr() == ctx.one.data_ptr()
+        return ctx.gradient if unweighted else ctx.gradient * grad, None, None
 
 
 def _by_autograd(rule: Verdict, scores: Tensor, labels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -28,13 +28,22 @@ def paper() -> CganSettings:
 
 
 def maxout() -> CganSettings:
-    """The paper's nets with Gaussian noise, Adam, a falling rate and a weight average."""
-    return CganSettings(nets="maxout", epochs=100, lr=4e-4, ema=0.999, decay=0.5)
+    """The paper's nets with Gaussian noise, Adam, a faster D and a weight average."""
+    return CganSettings(
+        nets="maxout",
+        epochs=100,
+        lr=4e-4,
+        lr_ratio=3,
+        beta2=0.99,
+        ema=0.999,
+        decay=0.5,
+        spreads="wide",
+    )
 
 
 def embedding() -> CganSettings:
     """The label-embedding perceptrons."""
-    return CganSettings(nets="embedding", epochs=50, loss="least-squares", dropout=0.4)
+    return CganSettings(nets="embedding", epochs=100, loss="least-squares", dropout=0.4)
 
 
 def tiny() -> CganSettings:
