@@ -1,12 +1,17 @@
 """The loop where it runs ahead of the device and records on a side stream."""
 
 import signal
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import ganfuse
 from ganfuse import GanfuseError
+from ganfuse.engine.pix2pix.recipes import tiny
+from ganfuse.engine.pix2pix.task import build_task
+from ganfuse.engine.step import Stepper
 from tests.run.helpers import checkpoints, metrics, state, train
 from tests.run.test_ranks import torchrun
 
@@ -58,3 +63,21 @@ def test_running_out_of_gpu_memory_names_the_options(data, run, at_step):
     at_step(2, lambda _: torch.empty(2**42, dtype=torch.uint8, device="cuda"))
     with pytest.raises(GanfuseError, match=r"out of memory\. Lower --batch-size"):
         train(data, run, **OPTIONS)
+
+
+@pytest.mark.parametrize("task", ["labels", "colorize", "inpaint"])
+def test_each_kind_of_batch_survives_the_pass_that_only_compiles(task):
+    images = np.random.default_rng(0).integers(3, size=(4, 32, 32, 3), dtype=np.uint8) * 100
+    options = {"target_kind": "labels"} if task == "labels" else {"task": task}
+    settings = replace(tiny(), smooth_layers=2, **options)
+    data = (images, images[..., :1]) if task == "labels" else images
+    stepper = Stepper(
+        build_task(data, settings, torch.device("cuda")), settings, "cuda", force="^triton"
+    )
+    with stepper.runtime.active():
+        # Freed blocks like these are what the pass then finds in its results.
+        junk = [torch.full((2**power,), 1e9, device="cuda") for power in range(7, 19)]
+    del junk
+    stepper.start()
+    assert stepper.run(0, 2).isfinite().all()
+    stepper.close()

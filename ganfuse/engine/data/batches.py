@@ -94,7 +94,10 @@ class Assembler:
         for pixels, (scale, shift), codes in zip(stored, self.terms, self.codes, strict=True):
             cut = crop if pixels.is_cuda else _crop_on_host
             layer = cut(pixels, rows, self.size, scale, shift)
-            layers.append(layer if codes is None else codes[layer[:, 0].long()].permute(0, 3, 1, 2))
+            if codes is not None:
+                # While the kernels only compile, a crop is garbage, and must still be an index.
+                layer = codes[layer[:, 0].long().clamp_(0, len(codes) - 1)].permute(0, 3, 1, 2)
+            layers.append(layer)
         *inputs, target = layers
         if self.task == "colorize":
             source, target = transforms.to_lab(target)
