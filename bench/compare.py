@@ -18,11 +18,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from filelock import FileLock
 
 from bench import baselines, cgan_cases
 from bench.cases import CASES, Setup, check_losses
 from bench.cgan_plain import STEPS_PER_GRAPH
 from bench.runs import Run, repeating, stepping
+from ganfuse.cache import cache_dir
 from ganfuse.engine.inference import accelerate
 from ganfuse.kernels.choice import relative_error
 
@@ -46,8 +48,14 @@ def milliseconds(run: Run, unit: int = 1, seconds: float = 0.12, rounds: int = 5
     return round(1000 * statistics.median(each(units) for _ in range(rounds)) / unit, 4)
 
 
+def searching_alone() -> FileLock:
+    """cuDNN's search for eager's algorithms can take most of the free memory, for a moment."""
+    return FileLock(cache_dir("bench") / "search.lock")
+
+
 def step_builders(setup: Setup) -> Builders:
-    expected = setup.first_losses()
+    with searching_alone():
+        expected = setup.first_losses()
 
     def checked(run: Run, same_masks: bool = False) -> Run:
         check_losses(torch.stack([run(1).clone() for _ in expected]), expected, same_masks)
@@ -71,7 +79,8 @@ def predict_builders(setup: Setup) -> Builders:
     """For one image that is already on the device."""
     image = torch.rand(1, 3, *setup.case.size, device=setup.device) * 2 - 1
     plain = setup.plain_nets()[0]
-    expected = baselines.eager_inference(plain, image)()
+    with searching_alone():
+        expected = baselines.eager_inference(plain, image)()
 
     def checked(call: Callable[[], torch.Tensor]) -> Run:
         error = relative_error(call(), expected).item()
