@@ -373,7 +373,6 @@ def weight_gradient(
         *targets,
         OWN_GAIN=1 / (1 - spec.dropout),
         **_shape(spec, len(x)),
-        early=False,
         **options,
     )
     return found
