@@ -8,15 +8,16 @@ of training alone, and are a run's own only with --together 1.
 """
 
 import json
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from bench import trials
+from ganfuse.cli import options
 from ganfuse.engine.devices import pick_device
 from ganfuse.engine.pix2pix.evaluation import evaluate
 from ganfuse.engine.pix2pix.recipes import RECIPES
+from ganfuse.engine.run.config import resolve
 
 SHOWN = ("mae", "kid", "fid", "pixel_accuracy", "mean_iou")
 
@@ -43,17 +44,23 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--paper-epochs", type=int, default=RECIPES["paper"]().epochs)
     parser.add_argument("--fast-steps", type=int, default=RECIPES["fast"]().steps)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
+    changes = options.settings(args.set)
     device, known = pick_device(args.device), tasks(args.data)
     lengths = {"paper": {"epochs": args.paper_epochs}, "fast": {"steps": args.fast_steps}}
     scale = {"size": (args.size, args.size), "width": args.width}
     args.out.mkdir(parents=True, exist_ok=True)
 
+    def settings(task: str, name: str, seed: int) -> Any:
+        given = scale | known[task][1] | lengths[name] | changes
+        return resolve("pix2pix", name, options=given | {"seed": seed})[1]
+
     runs = [
         (
             (task, name, seed),
             known[task][0],
-            replace(RECIPES[name](), seed=seed, **scale | known[task][1] | lengths[name]),
+            settings(task, name, seed),
         )
         for name, task, seed in product(args.recipes, args.tasks, args.seeds)
     ]
@@ -64,7 +71,7 @@ def main() -> None:
         del scores["images"]
         row = {"task": task, "recipe": recipe, "seed": seed, "seconds": model.seconds}
         with (args.out / "scores.jsonl").open("a") as file:
-            print(json.dumps(row | scale | lengths[recipe] | scores), file=file)
+            print(json.dumps(row | scale | lengths[recipe] | changes | scores), file=file)
         shown = [f"{name} {scores[name]:.4g}" for name in SHOWN if name in scores]
         print(f"{task} {recipe} seed {seed}: {model.seconds:.1f} s", *shown, sep=", ", flush=True)
         models[task][f"{recipe}, seed {seed}"] = model

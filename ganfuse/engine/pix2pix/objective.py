@@ -1,7 +1,5 @@
 """The paper's step: G draws, D learns from fake and real, G learns through the updated D."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
 from ganfuse.engine.task import Learners, Objective, frozen
@@ -17,16 +15,14 @@ DISTANCES: dict[str, Power] = {"l1": 1, "l2": 2}
 
 
 class Loss:
-    """A sum such as "l1+cgan". Beside an adversarial term, distances count `weight` times."""
+    """A sum such as "l1+cgan". Beside an adversarial term, distances count `weight` times.
+
+    If `augmented`, D sees each input with its fake and its real under one random change.
+    """
 
     def __init__(
-        self,
-        terms: str = "l1+cgan",
-        weight: float = 100.0,
-        augment: str = "off",
-        verdict: Any = "cross-entropy",
+        self, terms: str = "l1+cgan", weight: float = 100.0, augmented: bool = False
     ) -> None:
-        self.augment, self.verdict = augment, verdict
         names = [name.strip() for name in terms.lower().split("+")]
         self.distances = [name for name in DISTANCES if name in names]
         adversarial = [name for name in ADVERSARIAL if name in names]
@@ -36,6 +32,7 @@ class Loss:
                 "as in l1+cgan."
             )
         self.adversarial = bool(adversarial)
+        self.augmented = augmented
         self.conditional = "cgan" in names
         self.weight = weight if adversarial else 1.0
         self.names = (*(("d", "g") if adversarial else ()), *self.distances)
@@ -44,8 +41,8 @@ class Loss:
         self, generator: nn.Module, discriminator: nn.Module | None, learn: Learners
     ) -> Objective:
         """Bind the step to its nets."""
-        of_discriminator = Verdict(self.verdict, "discriminator")
-        of_generator = Verdict(self.verdict, "generator")
+        of_discriminator = Verdict("cross-entropy", "discriminator")
+        of_generator = Verdict("cross-entropy", "generator")
 
         def step(batch: tuple[Tensor, ...], keys: Tensor) -> list[Tensor]:
             source, real = batch
@@ -55,14 +52,10 @@ class Loss:
                 fake, loss = distance(fake, real, DISTANCES[name])
                 terms.append((loss, self.weight))
             if discriminator is not None:
-                if self.augment != "off":
+                if self.augmented:
                     changes = draw_changes(keys, AUGMENT)
-                    if self.augment in ("move", "tone"):
-                        changes[:, 5:].fill_(9)
                     source = augment(source, changes, tone=False)
-                    fake, real = (
-                        augment(x, changes, self.augment in ("tone", "all")) for x in (fake, real)
-                    )
+                    fake, real = augment(fake, changes), augment(real, changes)
                 given = (source,) if self.conditional else ()
                 logits = discriminator((*given, fake.detach()), (*given, real))
                 losses.append(of_discriminator(logits.reshape(-1, 1)))

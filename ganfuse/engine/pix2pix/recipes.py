@@ -11,8 +11,18 @@ def paper() -> Pix2PixSettings:
 
 
 def fast() -> Pix2PixSettings:
-    """The paper's nets on a larger batch, with a weight average."""
-    return Pix2PixSettings(steps=6000, batch_size=8, lr=6e-4, decay=0.5, ema=0.999)
+    """A larger batch, a weight average, a smooth decoder and augmentation."""
+    return Pix2PixSettings(
+        steps=7000,
+        batch_size=8,
+        lr=4e-4,
+        beta1=0.0,
+        decay=0.2,
+        ema=0.999,
+        smooth_layers=4,
+        augment=True,
+        loss_weight=50.0,
+    )
 
 
 def tiny() -> Pix2PixSettings:

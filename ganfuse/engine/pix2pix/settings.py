@@ -54,8 +54,7 @@ class Pix2PixSettings(Settings):
     loss: str = "l1+cgan"
     loss_weight: float = 100.0
     # Show the discriminator its images moved, patched and changed in tone.
-    augment: Literal["off", "move", "patch", "tone", "all"] = "off"
-    verdict: Literal["cross-entropy", "least-squares", "hinge"] = "cross-entropy"
+    augment: bool = False
 
     def __post_init__(self) -> None:
         if not all(4 <= side <= MAX_SIZE for side in self.size):

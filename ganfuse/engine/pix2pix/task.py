@@ -34,7 +34,7 @@ def build_task(
     init_card: dict[str, Any] | None = None,
 ) -> Task:
     """DATA is a folder or arrays. With `init_card`, that model's generator and sides are kept."""
-    loss = Loss(settings.loss, settings.loss_weight, settings.augment, settings.verdict)
+    loss = Loss(settings.loss, settings.loss_weight, settings.augment)
     if loss.adversarial and min(settings.size) < (least := nets.smallest_side(settings.field)):
         raise GanfuseError(
             f"A discriminator of field {settings.field} needs --size {least} or more. Raise the "
