@@ -17,6 +17,7 @@ from ganfuse.kernels import conv_cpu, conv_torch, norm_torch
 from ganfuse.kernels.choice import REFERENCE, Candidate, Trial
 from ganfuse.kernels.geometry import Conv, Pass
 from ganfuse.kernels.launch import MAX_ELEMENTS
+from ganfuse.kernels.parts import total
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.tail import Form, Gradients, Saved, Tail, made_up
 from ganfuse.kernels.timing import TURNS
@@ -248,7 +249,7 @@ def _weight_trial(runtime: Runtime, conv: Conv, rule: str | None) -> Trial:
     coarse = runtime.random(*conv.coarse, std=1 / math.sqrt(math.prod(conv.coarse[:3])))
     if rule is None or not runtime.triton:
         # Without Triton every candidate is followed by the same update, so that is not timed.
-        return lambda candidate, _turn: [_total(candidate(fine, coarse, None), runtime.exact)]
+        return lambda candidate, _turn: [total(candidate(fine, coarse, None), runtime.exact)]
     states = [scratch_state(runtime, rule, math.prod(conv.weights)) for _ in range(2)]
 
     def run(candidate: Candidate, turn: int) -> list[Tensor]:
@@ -260,7 +261,3 @@ def _weight_trial(runtime: Runtime, conv: Conv, rule: str | None) -> Trial:
         return [flat for flat in flats(state) if flat is not state.second]
 
     return run
-
-
-def _total(parts: Tensor, dtype: torch.dtype) -> Tensor:
-    return parts[0].to(dtype) if len(parts) == 1 else parts.sum(0, dtype=dtype)

@@ -16,6 +16,7 @@ from ganfuse.kernels import conv as passes
 from ganfuse.kernels.block import MOMENTUM, Block, Norm
 from ganfuse.kernels.geometry import Conv, Pass
 from ganfuse.kernels.pack import pack
+from ganfuse.kernels.parts import total
 from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.tail import Form, Gradients, Saved, Tail
 from ganfuse.kernels.weights import Slot, slot_of
@@ -77,7 +78,7 @@ class _Stack(torch.autograd.Function):
         parts = _backward(ctx.records, ctx.skips, grads, learns, any(wanted))
         if parts is None:
             return (None,) * (5 + len(wanted))
-        joined = (parts[0] if len(parts) == 1 else parts.sum(0)).permute(0, 3, 1, 2)
+        joined = total(parts, parts.dtype).permute(0, 3, 1, 2)
         rows = joined[:, : sum(ctx.widths)].chunk(ctx.groups)
         pieces = [piece for row in rows for piece in row.split(ctx.widths, 1)]
         return (None,) * 5 + tuple(p if w else None for p, w in zip(pieces, wanted, strict=True))
