@@ -68,11 +68,11 @@ class TagGame:
                 with frozen(discriminator):
                     logits = discriminator((shown, photo), keys=keys, stream=FOOLING)
                 losses.append(of_generator(logits))
-                terms.append(self.adversarial_weight * losses[-1])
+                terms.append((losses[-1], self.adversarial_weight))
             if self.word_weight:
                 losses.append(of_word(fake, batch[1]))
-                terms.append(self.word_weight * losses[-1])
-            learn.generator(sum(terms[1:], terms[0]))
+                terms.append((losses[-1], self.word_weight))
+            learn.generator(*terms)
             return [loss.detach() for loss in losses]
 
         return step
