@@ -1,7 +1,6 @@
 """Nets, objective and data of a class-conditional GAN, put together for the training loop."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,7 +37,6 @@ def build_task(
     log.info("%s", classes.summary())
     for warning in classes.warnings:
         log.warning("%s", warning)
-    settings = replace(settings, nets=card.nets, width=card.width, noise=card.noise)  # type: ignore[arg-type]
     generator = _generator(card, settings.spreads)
     if isinstance(generator, nets.PaperGenerator):
         generator.start_from(torch.from_numpy(classes.train.images.mean(0) / 255))
