@@ -64,6 +64,15 @@ def test_eval_catches_wrong_labels(run):
         ganfuse.evaluate(run, (images, np.arange(90) % 3))
 
 
+def test_likelihood_is_never_taken_on_training_images(run):
+    images, names = patches(180)
+    trained, new = (images[:90], names[:90]), (images[90:], names[90:])
+    result = ganfuse.evaluate(run, trained)
+    assert "parzen" not in result and "has changed since training" in result["notes"][-1]
+    for data in (new, {"train": trained, "test": new}):
+        assert np.isfinite(ganfuse.evaluate(run, data)["parzen"])
+
+
 def test_eval_needs_no_cache(run, monkeypatch):
     monkeypatch.setenv("GANFUSE_CACHE", str(run / "config.toml"))
     assert ganfuse.evaluate(run, patches(90))["real_accuracy"] == 1

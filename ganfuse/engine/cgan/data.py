@@ -45,6 +45,8 @@ class Classes:
     test: Part
     form: Form
     held_out: list[str]
+    # DATA had no test set, so `test` is taken from its training images.
+    test_is_cut: bool
     warnings: list[str]
 
     @cached_property
@@ -111,7 +113,7 @@ def load(data: Any, form: Form | None = None, longest: int = LONGEST_SIDE) -> Cl
     train, val, test = (Part(images[parts == at], labels[parts == at]) for at in range(len(PARTS)))
     moved = np.flatnonzero(parts != found.parts).tolist()
     held_out = [found.files[at] if found.files else f"image {at}" for at in moved]
-    return Classes(names, train, val, test, form, held_out, found.warnings)
+    return Classes(names, train, val, test, form, held_out, 2 not in found.parts, found.warnings)
 
 
 def _hold_out(found: _Found, labels: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from ganfuse.engine.cgan.data import Classes, load
 from ganfuse.engine.cgan.dataset import form_of
 from ganfuse.engine.cgan.drawing import draw
 from ganfuse.engine.cgan.scores import diversity, parzen
+from ganfuse.engine.cgan.unseen import may_have_seen_test
 from ganfuse.engine.cgan.validation import collapse_warnings
 from ganfuse.engine.data.pairs import some
 from ganfuse.engine.deployable import Model
@@ -54,7 +55,12 @@ def evaluate(model: Model, data: Any, *, seed: int = 0, device: str = "auto") ->
     test, truth = (
         on_device(array[:: math.ceil(len(array) / TEST_IMAGES) or 1]) for array in real.test
     )
-    if len(test) and len(real.val.images):
+    if len(test) and may_have_seen_test(model.card, real):
+        notes.append(
+            "The Parzen score is skipped: DATA has changed since training, so the images held out "
+            "of it now may have trained the model. Give the run's own files, or add a test/ folder."
+        )
+    elif len(test) and len(real.val.images):
         found = parzen(samples.flatten(0, 1), on_device(real.tuning()), test)
         result |= {"parzen": found.score, "parzen_error": found.error, "parzen_sigma": found.sigma}
     else:

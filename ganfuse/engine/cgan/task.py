@@ -14,6 +14,7 @@ from ganfuse.engine.cgan.dataset import open_dataset
 from ganfuse.engine.cgan.objective import LOSS_NAMES, Game
 from ganfuse.engine.cgan.settings import NOISE_SIZE, CganSettings
 from ganfuse.engine.cgan.source import ClassSource
+from ganfuse.engine.cgan.unseen import training_marks
 from ganfuse.engine.cgan.validation import validator
 from ganfuse.engine.task import Task
 from ganfuse.errors import GanfuseError
@@ -43,7 +44,7 @@ def build_task(
     discriminator = _discriminator(card, settings)
     game = _game(classes, settings)
     return Task(
-        card=card.to_json(),
+        card=card.to_json() | training_marks(classes),
         generator=generator,
         discriminator=discriminator,
         source=ClassSource(classes, generator.low, settings.flip, game.generator_first, device),
