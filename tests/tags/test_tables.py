@@ -53,6 +53,11 @@ def test_commas_allow_phrases_and_a_stray_one_does_not(tmp_path):
     assert read(tmp_path, "1.jpg\ta b\n2.jpg\ta b, c\n3.jpg\tb c\n")["2.jpg"] == ("a", "b", "c")
 
 
+def test_a_tag_in_a_cell_of_its_own_may_be_a_phrase_or_a_number(tmp_path):
+    table = read(tmp_path, "1.jpg\tnew york\ttaxi\n2.jpg\tsea\t1999\n3.jpg\tsky\tsun\n")
+    assert [*table.values()] == [("new york", "taxi"), ("1999", "sea"), ("sky", "sun")]
+
+
 def test_strings_of_tags_in_python_are_read_as_a_tables_cells_are():
     found = read_dataset((["1.jpg", "2.jpg", "3.jpg"], ["New York, taxi", ["a, b"], "sea"]))
     assert [example.tags for example in found.train] == [("new york", "taxi"), ("a, b",), ("sea",)]
@@ -72,6 +77,10 @@ def test_strings_of_tags_in_python_are_read_as_a_tables_cells_are():
         ("file\tkeywords\tn_keywords\n1.jpg\tsky\t1\n", "Name the one that holds tags"),
         ("file\t1\t2\n1.jpg\t1\t0\n", "Name the one that holds tags"),
         ("file\tsky\tsea\n1.jpg\t1\t0\n", "Name the one that holds tags"),
+        (CLEAN.replace("\n", "\t1999\n"), "Add a header line"),
+        (CLEAN.replace("\n", "\t2021-03-04\n"), "Add a header line"),
+        ("1.jpg\tsky sea\ttrain\n2.jpg\tsun, sand\ttest\n3.jpg\tsky\ttest\n", "Add a header"),
+        ("1.jpg\tsky\tA grey day.\n2.jpg\tsea\tWaves at noon.\n", "Add a header line"),
         ("1.jpg\t" + " ".join(map(str, range(1001))), "more than 1,000 tags"),
     ],
 )

@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
@@ -20,6 +20,8 @@ _LIST_MARKS = re.compile(r"[,;|\t]")
 # Control codes other than white space, and marks of no width that a paste brings along.
 _UNSEEN = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\u200e\u200f\ufeff]")
 _FILE = re.compile(r"\w\.(jpe?g|png|gif|heic|avif|webp|tiff?|bmp)\b", re.IGNORECASE)
+# A list, a number, a date or an address.
+_NOT_ONE_TAG = re.compile(r"[\s,;|/@]|^[\d.:+-]+$")
 _TAG_HEADING = re.compile(r"(tag|label|word|annotation)s?(?![a-z])")
 
 
@@ -54,7 +56,7 @@ def read_table(path: Path) -> Table:
     start = next((at for at in range(start) if _FILE.search("\t".join(rows[at][1]))), start)
     heading = next((cells for _, cells in reversed(rows[:start]) if sum(map(bool, cells)) > 1), [])
     wanted = _tag_columns(path, heading, column)
-    entries = []
+    names, lists = [], []
     for number, cells in rows[start:]:
         if cells == heading:
             continue
@@ -68,10 +70,17 @@ def read_table(path: Path) -> Table:
             cells = [c for at, c in enumerate(cells) if at in wanted or at >= len(heading)]
         else:
             cells = cells[column + 1 :] or cells[:column]
-        entries.append((PurePath(name.replace("\\", "/")).as_posix(), "\t".join(cells).strip()))
+        names.append(PurePath(name.replace("\\", "/")).as_posix())
+        lists.append(cells)
+    if not wanted and not _one_tag_a_cell(lists):
+        raise GanfuseError(
+            f"{path} has several columns beside the photos' paths, and they do not all look like "
+            "tags. Add a header line, and name the one that holds tags `tags`."
+        )
 
     table: Table = {}
-    for (name, _), tags in zip(entries, split_lists([text for _, text in entries]), strict=True):
+    texts = ["\t".join(cells).strip() for cells in lists]
+    for name, tags in zip(names, split_lists(texts), strict=True):
         table[name] = tidy([*table.get(name, ()), *tags])
         if len(table[name]) > MAX_TAGS_A_PHOTO:
             raise GanfuseError(f"{path}: {name} has more than {MAX_TAGS_A_PHOTO:,} tags.")
@@ -125,6 +134,15 @@ def _tag_columns(path: Path, heading: list[str], photo_column: int) -> list[int]
     # Unnamed columns after the tags hold more of them, as a spreadsheet leaves a ragged table.
     wanted = columns[names[0]] if names else []
     return wanted + [at for at, name in enumerate(heading) if not name and at > wanted[0]]
+
+
+def _one_tag_a_cell(lists: list[list[str]]) -> bool:
+    """Whether the lines of several cells can be tags: no column is mostly lists or numbers."""
+    several = [cells for cells in lists if sum(map(bool, cells)) > 1]
+    odd = Counter(
+        at for cells in several for at, cell in enumerate(cells) if _NOT_ONE_TAG.search(cell)
+    )
+    return 2 * max(odd.values(), default=0) <= len(lists)
 
 
 def _is_photo(cell: str) -> bool:
