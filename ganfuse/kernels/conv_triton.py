@@ -14,8 +14,8 @@ The epilogue adds the bias, activates and writes the skip; or, before a norm, wr
 moments. A split sum gives float32 parts, which the next kernel adds.
 
 Given a `gate`, the product is a data gradient, and `gate` is the output of a block without a norm.
-The epilogue is then that block's, backward: it reads the skip's gradient from `skip`, applies the
-activation's slope, and writes each tile's part of the bias's gradient to `bias`.
+The epilogue is then that block's, backward: it adds `skip_grads`, applies the activation's slope,
+and writes each tile's part of the bias's gradient to `bias_grads`.
 """
 
 import triton
@@ -71,12 +71,13 @@ def _axis(
 @triton.jit(do_not_specialize=_SIZES + _PLAN)
 def convolve(
     source: tl.tensor, weights: tl.tensor, out: tl.tensor,
-    bias: tl.tensor, skip: tl.tensor, moments: tl.tensor, gate: tl.tensor,
+    out_pitch: tl.tensor, skip: tl.tensor, skip_pitch: tl.tensor, bias: tl.tensor, slope: tl.tensor,
+    moments: tl.tensor, gate: tl.tensor, gate_pitch: tl.tensor,
+    skip_grads: tl.tensor, skip_grads_pitch: tl.tensor, bias_grads: tl.tensor,
     images: tl.tensor, source_h: tl.tensor, source_w: tl.tensor, out_h: tl.tensor, out_w: tl.tensor,
     grid_h: tl.tensor, grid_w: tl.tensor, span: tl.tensor,
     taps_h: tl.tensor, taps_w: tl.tensor, first_h: tl.tensor, first_w: tl.tensor,
     inputs: tl.tensor, outputs: tl.tensor, kept: tl.tensor,
-    out_pitch: tl.tensor, skip_pitch: tl.tensor, gate_pitch: tl.tensor, slope: tl.tensor,
     MODE: tl.constexpr, KERNEL: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr,
     WHOLE: tl.constexpr, TANH: tl.constexpr, PATCH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, OVERLAP: tl.constexpr,
@@ -173,14 +174,14 @@ def convolve(
         passed = tl.load(gate + (pixel * gate_pitch + channel), mask, 0.0) > 0
         total = total.to(out.dtype.element_ty).to(tl.float32)
         through = total
-        if skip is not None:
-            through += tl.load(skip + (pixel * skip_pitch + channel), mask, 0.0)
+        if skip_grads is not None:
+            through += tl.load(skip_grads + (pixel * skip_grads_pitch + channel), mask, 0.0)
         total = tl.where(passed, through, total * slope)
         tl.store(out + (pixel * out_pitch + channel), total, mask)
-        if bias is not None:
+        if bias_grads is not None:
             tl.static_assert(MODE != MERGED)
             sums = tl.sum(tl.where(mask, total, 0.0), 0)
-            tl.store(bias + ((tile * PHASES + phase) * outputs + flat), sums, flat < outputs)
+            tl.store(bias_grads + ((tile * PHASES + phase) * outputs + flat), sums, flat < outputs)
     if moments is not None:
         tl.static_assert(MODE != MERGED)
         # These are the moments of the rounded values, which are what the norm will read.

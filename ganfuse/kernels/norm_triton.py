@@ -309,6 +309,13 @@ def partial_sums(parts: Tensor | None) -> tuple[Any, ...]:
     return parts, len(parts), parts.stride(0) if len(parts) > 1 else None
 
 
+def epilogue(out: Tensor, tail: Tail | None) -> tuple[tuple[Any, ...], dict[str, bool]]:
+    """A convolution's arguments and options for `store_activated`. No tail gives the plain sums."""
+    bias, skip, slope = (tail.shift, tail.skip, tail.form.slope) if tail else (None, None, None)
+    tanh = bool(tail and tail.form.activation == "tanh")
+    return (*pitched(out), *pitched(skip), bias, slope), {"TANH": tanh}
+
+
 def pitched(x: Tensor | None) -> tuple[Any, ...]:
     """A kernel's arguments for a map that may be a slice: where it is, and a pixel's stride."""
     if x is None:

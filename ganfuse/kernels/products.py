@@ -12,6 +12,7 @@ from ganfuse.kernels.choice import Candidate
 from ganfuse.kernels.conv_triton import DOWN, MERGED, UP, add_taps, convolve
 from ganfuse.kernels.geometry import Conv, Pass
 from ganfuse.kernels.launch import cdiv, launch, pitch
+from ganfuse.kernels.norm_triton import epilogue, pitched
 from ganfuse.kernels.patches import Patch, describe_map, describe_matrix, patch_for
 from ganfuse.kernels.tail import Form, Gradients, Saved, Tail
 from ganfuse.kernels.tiles import Tile, tiles_for
@@ -80,7 +81,7 @@ class Plan(NamedTuple):
         """The plain result, as partial sums."""
         dtype = x.dtype if self.tile.split == 1 else torch.float32
         parts = x.new_empty(self.tile.split, *self.product.shapes[1], dtype=dtype)
-        self._run(x, weights, parts[0])
+        self._run(x, weights, parts)
         return parts
 
     def then_tail(self, x: Tensor, weights: Tensor, tail: Tail) -> Saved:
@@ -115,7 +116,8 @@ class Plan(NamedTuple):
         if form.shifted:
             tiles = self._tiles(self.product.grid[0] * self.product.grid[1]) * self.product.phases
             sums = z.new_empty(tiles, form.padded, dtype=torch.float32)
-        self._run(z, weights, out, tail._replace(shift=sums, skip=skip_grads), gate=tail.out)
+        slope_only = tail._replace(shift=None, skip=None)
+        self._run(z, weights, out, slope_only, gating=(tail.out, skip_grads, sums))
         return Gradients(out, None, sums)
 
     def by_taps(self, conv: Conv, x: Tensor, weights: Tensor, tail: Tail) -> Saved:
@@ -124,7 +126,7 @@ class Plan(NamedTuple):
         self._run(x, weights[0].view(self.product.conv.weights), taps)
         pixels = tail.out.numel()
         launch(
-            add_taps, (cdiv(pixels, 128),), taps, tail.shift, *norm_triton.pitched(tail.out),
+            add_taps, (cdiv(pixels, 128),), taps, tail.shift, *pitched(tail.out),
             pixels, *conv.fine[1:3], *conv.coarse[1:3],
             KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding, BLOCK=128,
         )  # fmt: skip
@@ -144,7 +146,7 @@ class Plan(NamedTuple):
         tail: Tail | None = None,
         moments: Tensor | None = None,
         span: int | None = None,
-        gate: Tensor | None = None,
+        gating: tuple[Tensor, Tensor | None, Tensor | None] | None = None,
     ) -> None:
         product, tile, patch = self
         conv, down = product.conv, product.mode == DOWN.value
@@ -152,20 +154,20 @@ class Plan(NamedTuple):
         span = span or product.grid[0] * product.grid[1]
         across = cdiv(outputs * product.side_by_side, tile.columns)
         programs = self._tiles(span) * across * product.phases // product.side_by_side
-        bias, skip, slope = (tail.shift, tail.skip, tail.form.slope) if tail else (None, None, None)
+        gate, skip_grads, bias_grads = gating or (None, None, None)
+        arguments, options = epilogue(out, tail)
         operands: tuple[Any, Any] = (x, weights)
         if patch:
             block = (tile.columns, tile.depth) if down else (tile.depth, tile.columns)
             source = describe_map(x, conv.stride if down else 1, patch, tile.depth)
             operands = (source, describe_matrix(weights.flatten(1), *block))
         launch(
-            convolve, (programs, tile.split), *operands, out, bias, skip, moments, gate,
+            convolve, (programs, tile.split), *operands, *arguments, moments,
+            *pitched(gate), *pitched(skip_grads), bias_grads,
             images, *source_size, *out_size, *product.grid, span, *product.taps, *product.first,
-            pitch(inputs), pitch(outputs), pitch(out.shape[3]),
-            *(norm_triton.pitched(each)[1] for each in (out, skip, gate)), slope,
+            pitch(inputs), pitch(outputs), pitch(out.shape[-1]),
             MODE=product.mode, KERNEL=conv.kernel, STRIDE=conv.stride, PADDING=conv.padding,
-            WHOLE=inputs % tile.depth == 0, TANH=bool(tail and tail.form.activation == "tanh"),
-            PATCH=patch and tuple(patch), **tile.options,
+            WHOLE=inputs % tile.depth == 0, PATCH=patch and tuple(patch), **options, **tile.options,
         )  # fmt: skip
 
 

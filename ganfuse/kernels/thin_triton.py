@@ -21,7 +21,7 @@ from ganfuse.kernels.choice import Candidate
 from ganfuse.kernels.common_triton import store_activated, wait_for_inputs
 from ganfuse.kernels.geometry import Conv, Pass
 from ganfuse.kernels.launch import cdiv, launch, limits
-from ganfuse.kernels.norm_triton import pitched
+from ganfuse.kernels.norm_triton import epilogue
 from ganfuse.kernels.tail import Saved, Tail
 from ganfuse.kernels.update import State
 
@@ -156,12 +156,9 @@ class Walk(NamedTuple):
         return parts
 
     def _product(self, x: Tensor, weights: Tensor, out: Tensor, tail: Tail | None) -> None:
-        bias, skip, slope = (tail.shift, tail.skip, tail.form.slope) if tail else (None, None, None)
-        self._launch(
-            _thin_down if self.which == "down" else _thin_up,
-            x, weights, *pitched(out), *pitched(skip), bias, slope,
-            KEPT=out.shape[3], TANH=bool(tail and tail.form.activation == "tanh"),
-        )  # fmt: skip
+        arguments, options = epilogue(out, tail)
+        kernel = _thin_down if self.which == "down" else _thin_up
+        self._launch(kernel, x, weights, *arguments, KEPT=out.shape[3], **options)
 
     def _grid(self) -> tuple[int, int]:
         images, height, width, _ = self.conv.coarse
