@@ -44,12 +44,13 @@ def start(*arguments: str) -> subprocess.Popen[str]:
 
 
 def finish(log: str, process: subprocess.Popen[str], so_far: str = "") -> dict[str, Any]:
-    """Close the process's input, keep its output in a log, and give its status and last line."""
+    """Close the process's input, and log its output. Gives its line of JSON, or else its last."""
     output = so_far + process.communicate()[0]
     (WORK / f"{log}.log").write_text(output)
     passed, last = process.returncode == 0, output.strip().rpartition("\n")[2]
     print(f"{log}: {last if passed else f'FAILED, see {WORK / log}.log'}", flush=True)
-    return {"passed": passed, "last line": last}
+    figures = [json.loads(line) for line in output.splitlines() if line.startswith('{"case"')]
+    return {"passed": passed} | (figures[0] if passed and figures else {"last line": last})
 
 
 def run_tests(cases: list[str], inductor: Path) -> dict[str, Any]:
@@ -79,12 +80,7 @@ def run_benchmarks(cases: list[str]) -> dict[str, Any]:
         case: "".join(takewhile(lambda line: line != "ready\n", process.stdout or ()))
         for case, process in waiting.items()
     }
-    results = {case: finish(case, process, said[case]) for case, process in waiting.items()}
-    for case, result in results.items():
-        if result["passed"]:
-            lines = (WORK / f"{case}.log").read_text().splitlines()
-            results[case] = {"passed": True} | json.loads(next(x for x in lines if x[:2] == '{"'))
-    return results
+    return {case: finish(case, process, said[case]) for case, process in waiting.items()}
 
 
 def write_tables() -> None:
