@@ -20,10 +20,10 @@ define install
 	@touch $@
 endef
 
-.PHONY: help demo install test lint bench gpu-check
+.PHONY: help demo install test lint bench gpu-check gpu-sanitize
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 demo: $(VENV)/.base-$(RUNTIME) ## Set up, and train on made-up data
 	$(BIN)/ganfuse demo
@@ -44,8 +44,17 @@ bench: $(VENV)/.test-$(RUNTIME) ## Benchmark and store; COMPARE=0001 fails on a 
 	$(BIN)/pytest bench --benchmark-autosave $(ARGS) \
 		$(if $(COMPARE),--benchmark-compare=$(COMPARE) --benchmark-compare-fail=median:$(SLOWDOWN))
 
+AT_HAND := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 gpu-check: ## Run the GPU tests and benchmarks; installs nothing
-	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m bench.gpu_check $(ARGS)
+	$(AT_HAND) -m bench.gpu_check $(ARGS)
+
+# torch's allocator would hide an overrun inside its pool. Without it no graph can be captured, so
+# the tests that time kernels are left out.
+gpu-sanitize: ## Run the kernel tests under compute-sanitizer; installs nothing
+	$(AT_HAND) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU.")'
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --target-processes all \
+		$(AT_HAND) -m pytest -q -n 4 tests/kernels tests/cgan/test_maxout.py tests/cgan/test_losses.py \
+		--ignore tests/kernels/test_compile.py --ignore tests/kernels/test_choice.py $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \

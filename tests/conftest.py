@@ -1,8 +1,11 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
+
+from tests.kernels.memcheck import checking_memory
 
 if not torch.cuda.is_available():
     # Triton reads this when a kernel is defined, so it must precede every import of one.
@@ -17,6 +20,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["GANFUSE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _checked_memory():
+    with nullcontext() if torch.cuda.is_available() else checking_memory():
+        yield
 
 
 @pytest.fixture(scope="session")
