@@ -1,4 +1,4 @@
-"""The recipes against each other, on the task that `fast` was tuned on and on three others.
+"""The recipes against each other, on the task that `fast` was tuned on and on four others.
 
     python -m bench.recipes --out runs/recipes
 
@@ -19,6 +19,7 @@ from ganfuse.engine.pix2pix.evaluation import evaluate
 from ganfuse.engine.pix2pix.recipes import RECIPES
 from ganfuse.engine.run.config import resolve
 
+TASKS = ("facades", "labels", "colorize", "inpaint", "few")
 SHOWN = ("mae", "kid", "fid", "pixel_accuracy", "mean_iou")
 
 
@@ -28,18 +29,19 @@ def tasks(data: Path) -> dict[str, tuple[Any, dict[str, Any]]]:
     train, val = (sorted((facades / split).iterdir()) for split in ("train", "val"))
     photos = sorted((data / "corel5k" / "images").rglob("*.jp*g"))
     photos = photos[:: max(1, len(photos) // 600)][:600]
-    rest = [photo for place, photo in enumerate(photos) if place % 3]
+    corel = {"train": [x for place, x in enumerate(photos) if place % 3], "val": photos[::3]}
     return {
         "facades": (facades, {"input_side": "right"}),
         "labels": (facades, {"input_side": "left", "target_kind": "labels"}),
-        "colorize": ({"train": rest, "val": photos[::3]}, {"task": "colorize"}),
+        "colorize": (corel, {"task": "colorize"}),
+        "inpaint": (corel, {"task": "inpaint"}),
         "few": ({"train": train[:30], "val": val}, {"input_side": "right"}),
     }
 
 
 def main() -> None:
     parser = trials.parser(__doc__)
-    parser.add_argument("--tasks", nargs="+", default=["facades", "labels", "colorize", "few"])
+    parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     parser.add_argument("--recipes", nargs="+", default=["paper", "fast"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--paper-epochs", type=int, default=RECIPES["paper"]().epochs)

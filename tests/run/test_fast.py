@@ -1,31 +1,47 @@
-"""The `fast` recipe's augmentation and smooth layers, through a whole run."""
+"""The `fast` recipe's discriminator, augmentation and smooth layers."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import ganfuse
-from bench.cases import Case, Setup
 from ganfuse import GanfuseError
-from ganfuse.engine.pix2pix.objective import AUGMENT, Loss
+from ganfuse.engine.pix2pix.objective import AUGMENT
+from ganfuse.engine.pix2pix.recipes import fast
+from ganfuse.engine.pix2pix.task import build_task
 from ganfuse.engine.task import Learners
 from ganfuse.kernels.augment import augment, draw_changes
 from tests.run.helpers import state, train
 
 FAST = {"recipe": "fast", "field": 16, "batch_size": 2, "decay": 0}
+PHOTOS = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
 
 
-def test_only_the_discriminator_sees_the_changes():
-    generator, discriminator = Setup(Case(size=(16, 16), width=4, field=16), "cpu").nets()
-    seen = []
-    discriminator.register_forward_pre_hook(lambda _, batches: seen.extend(batches))
+@pytest.mark.parametrize(
+    ("data", "changes", "tone"),
+    [
+        ((PHOTOS, PHOTOS), {}, True),
+        ((PHOTOS, PHOTOS), {"loss": "l1+cgan"}, True),
+        (PHOTOS, {"task": "colorize"}, False),
+        ((PHOTOS, PHOTOS.astype(np.uint16) * 9), {}, False),
+        ((PHOTOS, PHOTOS // 128 * 255), {"target_kind": "labels"}, False),
+    ],
+    ids=["photos", "conditional", "chroma", "16 bits", "labels"],
+)
+def test_only_the_discriminator_sees_the_changes(data, changes, tone):
+    settings = replace(fast(), size=(16, 16), width=4, field=16, **changes)
+    task, seen = build_task(data, settings, torch.device("cpu")), []
+    task.discriminator.register_forward_pre_hook(lambda _, batches: seen.extend(batches))
     idle = Learners(lambda *_: None, lambda *_: None, lambda function: function)
-    (source, real), keys = torch.randn(2, 3, 3, 16, 16), torch.arange(3)
-    *_, l1 = Loss(augmented=True).objective(generator, discriminator, idle)((source, real), keys)
+    shape, keys = task.card["generator"], torch.arange(3)
+    source, real = (torch.randn(3, shape[side], 16, 16) for side in ("inputs", "outputs"))
+    *_, l1 = task.objective(idle)((source, real), keys)
 
-    fake, changes = generator(source, keys), draw_changes(keys, AUGMENT)
-    given = augment(source, changes, tone=False)
-    expected = [(given, augment(image, changes)) for image in (fake, real, fake)]
+    fake, drawn = task.generator(source, keys), draw_changes(keys, AUGMENT)
+    given = [augment(source, drawn, tone=False)] * ("loss" in changes)
+    expected = [(*given, augment(image, drawn, tone)) for image in (fake, real, fake)]
     torch.testing.assert_close(seen, expected)
     torch.testing.assert_close(l1, (fake - real).abs().mean())
 

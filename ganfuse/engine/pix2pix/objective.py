@@ -38,9 +38,13 @@ class Loss:
         self.names = (*(("d", "g") if adversarial else ()), *self.distances)
 
     def objective(
-        self, generator: nn.Module, discriminator: nn.Module | None, learn: Learners
+        self,
+        generator: nn.Module,
+        discriminator: nn.Module | None,
+        learn: Learners,
+        tone: bool = False,
     ) -> Objective:
-        """Bind the step to its nets."""
+        """Bind the step to its nets. With `tone`, the random change is also one of tone."""
         of_discriminator = Verdict("cross-entropy", "discriminator")
         of_generator = Verdict("cross-entropy", "generator")
 
@@ -52,11 +56,11 @@ class Loss:
                 fake, loss = distance(fake, real, DISTANCES[name])
                 terms.append((loss, self.weight))
             if discriminator is not None:
+                given = [source] if self.conditional else []
                 if self.augmented:
                     changes = draw_changes(keys, AUGMENT)
-                    source = augment(source, changes, tone=False)
-                    fake, real = augment(fake, changes), augment(real, changes)
-                given = (source,) if self.conditional else ()
+                    given = [augment(image, changes, tone=False) for image in given]
+                    fake, real = augment(fake, changes, tone), augment(real, changes, tone)
                 logits = discriminator((*given, fake.detach()), (*given, real))
                 losses.append(of_discriminator(logits.reshape(-1, 1)))
                 learn.discriminator(losses[0])

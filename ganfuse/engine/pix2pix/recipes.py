@@ -11,7 +11,7 @@ def paper() -> Pix2PixSettings:
 
 
 def fast() -> Pix2PixSettings:
-    """A larger batch, a weight average, a smooth decoder and augmentation."""
+    """A larger batch, a weight average, a smooth decoder, and a D that judges the output alone."""
     return Pix2PixSettings(
         steps=7000,
         batch_size=8,
@@ -21,6 +21,7 @@ def fast() -> Pix2PixSettings:
         ema=0.999,
         smooth_layers=4,
         augment=True,
+        loss="l1+gan",
         loss_weight=50.0,
     )
 

@@ -53,7 +53,7 @@ class Pix2PixSettings(Settings):
     field: Literal[1, 16, 70, 286] = 70
     loss: str = "l1+cgan"
     loss_weight: float = 100.0
-    # Show the discriminator its images moved, patched and changed in tone.
+    # Show the discriminator its images moved and patched, and photos also changed in tone.
     augment: bool = False
 
     def __post_init__(self) -> None:

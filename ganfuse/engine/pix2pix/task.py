@@ -86,12 +86,14 @@ def build_task(
         held_out=bool(dataset.val),
     )
     card["chosen_on"] = validate.chosen_on
+    # A change of tone suits photos. It would drown chroma or a faint signal, and confuse labels.
+    photos = (outputs, train.target.kind, train.target.dtype) == (3, "image", "uint8")
     return Task(
         card=card,
         generator=generator,
         discriminator=discriminator,
         source=open_source(train, geometry, device, loader, dataset.plain, dataset.decoded),
-        objective=partial(loss.objective, generator, discriminator),
+        objective=partial(loss.objective, generator, discriminator, tone=photos),
         loss_names=loss.names,
         validate=validate,
         fingerprint=dataset.fingerprint,
