@@ -8,12 +8,13 @@ weight_gradient   gives partial sums, or applies them to the optimiser's state
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ganfuse.kernels import conv_cpu, conv_torch, norm_torch
+from ganfuse.kernels import conv_cpu, conv_torch, norm_cpu, norm_torch
 from ganfuse.kernels.choice import REFERENCE, Candidate, Trial
 from ganfuse.kernels.geometry import Conv, Pass
 from ganfuse.kernels.launch import MAX_ELEMENTS
@@ -123,20 +124,38 @@ def _forward_candidates(
         return finish(product(x, w)[None], tail)
 
     library = _library(runtime, conv, which)
+    finish = partial(_cpu_tail, runtime) if _has_cpu_tail(runtime, form) else norm_torch.forward
     found: dict[str, Candidate] = {
-        name: partial(then, product, norm_torch.forward) for name, product in library.items()
+        name: partial(then, product, finish) for name, product in library.items()
     }
     if _fits_triton(runtime, conv.fine, conv.coarse):
         from ganfuse.kernels import norm_triton, products
 
-        for name, finish in norm_triton.candidates(form).items():
-            found[f"cudnn, {name}"] = partial(then, library[REFERENCE], finish)
+        for name, kernel in norm_triton.candidates(form).items():
+            found[f"cudnn, {name}"] = partial(then, library[REFERENCE], kernel)
         if _has_triton_product(runtime, conv):
             found |= products.forward_candidates(conv, which, form)
     return found
 
 
+def _has_cpu_tail(runtime: Runtime, form: Form) -> bool:
+    on_cpu = runtime.device.type == "cpu" and not runtime.triton
+    return on_cpu and norm_cpu.suits(form, runtime.dtype)
+
+
+def _cpu_tail(runtime: Runtime, parts: Tensor, tail: Tail) -> Saved:
+    """It is chosen apart from the product, so that no product is timed twice."""
+    form = tail.form
+    return runtime.chooser.pick(
+        f"tail forward {'x'.join(map(str, form.shape))} {form}",
+        lambda: {REFERENCE: norm_torch.forward, "grouped": norm_cpu.forward},
+        lambda: _writing_trial(runtime, form, [(runtime.random(1, *form.shape),)] * TURNS),
+    )(parts, tail)
+
+
 def _tail_candidates(runtime: Runtime, form: Form) -> dict[str, Candidate]:
+    if _has_cpu_tail(runtime, form):
+        return {REFERENCE: norm_torch.backward, "grouped": norm_cpu.backward}
     if not _fits_triton(runtime, (*form.shape[:3], form.padded)):
         return {REFERENCE: norm_torch.backward}
     from ganfuse.kernels import norm_backward_triton
@@ -188,13 +207,18 @@ def _operands(runtime: Runtime, conv: Conv, which: Pass) -> tuple[Tensor, list[T
 
 def _forward_trial(runtime: Runtime, conv: Conv, which: Pass, form: Form) -> Trial:
     x, weights = _operands(runtime, conv, which)
+    return _writing_trial(runtime, form, [(x, each) for each in weights])
+
+
+def _writing_trial(runtime: Runtime, form: Form, operands: Sequence[tuple[Tensor, ...]]) -> Trial:
+    """For candidates that take a turn's operands and a tail."""
     tail = made_up(runtime, form)
     outputs = [tensor for tensor in (tail.out, tail.skip) if tensor is not None]
 
     def run(candidate: Candidate, turn: int) -> list[Tensor]:
         for tensor in outputs if turn < 0 else ():
             tensor.fill_(torch.nan)
-        saved = candidate(x, weights[turn], tail)
+        saved = candidate(*operands[turn], tail)
         return outputs + [tensor for tensor in saved if tensor is not None and not form.given]
 
     return run

@@ -41,7 +41,7 @@ def up(conv: Conv, coarse: Tensor, weights: Tensor) -> Tensor:
     taps = weights.flatten(1, 2).transpose(0, 1)
     for given, out in windows.runs(_ROWS_AT_ONCE, coarse, fine):
         rows = given.flatten(0, 2)
-        if len(rows) <= 2 * conv.channels:
+        if _is_blas(coarse) and len(rows) <= 2 * conv.channels:
             # With a product for each tap, threads share out the weights and not the few rows.
             patches = torch.bmm(rows.expand(len(taps), -1, -1), taps).transpose(0, 1)
         else:
@@ -63,7 +63,7 @@ def weight(conv: Conv, fine: Tensor, coarse: Tensor) -> Tensor:
     if _is_linear(conv):
         return (coarse.flatten(0, 2).T @ fine.flatten(0, 2)).view(conv.weights)
     windows, rows = Windows.of(conv), coarse.flatten(0, 2)
-    if len(rows) <= _BAND and conv.filters % _BAND == 0:
+    if _is_blas(fine) and len(rows) <= _BAND and conv.filters % _BAND == 0:
         # BLAS clears its result before it adds to it. Band by band, both happen in the cache.
         bands = rows.T.unflatten(0, (-1, _BAND))
         patches = _patches(windows, fine).expand(len(bands), -1, -1)
@@ -75,6 +75,11 @@ def weight(conv: Conv, fine: Tensor, coarse: Tensor) -> Tensor:
         rows = narrow.flatten(0, 2)
         weights.flatten(1).addmm_(rows.T, _patches(windows, wide), beta=min(number, 1))
     return weights
+
+
+def _is_blas(operand: Tensor) -> bool:
+    """Products in 16 bits go to oneDNN, which does best with them whole."""
+    return operand.dtype.itemsize > 2
 
 
 def _is_linear(conv: Conv) -> bool:

@@ -25,10 +25,10 @@ def forward(parts: Tensor, tail: Tail) -> Saved:
     elif tail.shift is not None:
         h = h + tail.shift[: form.shape[3]]
     if tail.keys is None and h.dtype == tail.out.dtype:
-        _activate(h, form, tail.out)
+        activate(h, form, tail.out)
     else:
         h = _exact(h)
-        tail.out.copy_(_drop(_activate(h, form, torch.empty_like(h)), tail))
+        tail.out.copy_(_drop(activate(h, form, torch.empty_like(h)), tail))
     if tail.skip is not None:
         torch.clamp_min(tail.out, 0, out=tail.skip)
     return saved
@@ -83,7 +83,8 @@ def _normalise_backward(g: Tensor, saved: Saved, tail: Tail) -> tuple[Tensor, Te
     return g.view(tail.form.shape).contiguous(), scale[:, 0], shift[:, 0]
 
 
-def _activate(h: Tensor, form: Form, out: Tensor) -> Tensor:
+def activate(h: Tensor, form: Form, out: Tensor) -> Tensor:
+    """Write the activation of `h` to `out`."""
     if form.activation == "tanh":
         return torch.tanh(h, out=out)
     if form.activation == "relu":

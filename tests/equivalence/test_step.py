@@ -128,10 +128,11 @@ def test_the_baselines_see_the_engine_s_batches():
         torch.testing.assert_close(stock(), setup.images.batch(rows))
 
 
-@pytest.mark.parametrize("force", [None, "gemm"])
+@pytest.mark.parametrize("force", [None, "gemm", "grouped"])
 def test_bfloat16_stays_near_the_plain_step(force):
-    setup = Setup(replace(SMALL, batch=2, width=8), "cpu", precision="bf16", steps=2)
+    setup = Setup(Case(batch=2, size=(64, 64), width=8), "cpu", precision="bf16", steps=2)
     stepper = setup.engine(force=force)
     losses = torch.stack([stepper.run(step, 1) for step in range(2)])
     check_losses(losses, setup.first_losses(), same_masks=True)
+    assert force is None or sum(row["choice"] == force for row in stepper.layers()) >= 6
     stepper.close()

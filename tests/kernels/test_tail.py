@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from ganfuse.kernels import norm_backward_triton, norm_torch, norm_triton
+from ganfuse.kernels import norm_backward_triton, norm_cpu, norm_torch, norm_triton
+from ganfuse.kernels.runtime import Runtime
 from ganfuse.kernels.tail import Form, Saved, made_up
 from tests.kernels.harness import assert_as_close_as_torch, each_dtype, runtime_for
 
@@ -14,6 +15,13 @@ FORMS = [
     Form((1, 45, 47, 17), 17, "relu", group=1, shifted=True),
     Form((2, 9, 31, 3), 8, "tanh", shifted=True, exact=True),
     Form((2, 3, 3, 24), 24, "leaky", skips=True, dropout=0.5),
+]
+CPU_FORMS = [
+    Form((3, 45, 47, 17), 17, "relu", group=1, shifted=True),
+    Form((4, 19, 17, 40), 40, "leaky", group=2, shifted=True, skips=True),
+    Form((2, 47, 45, 2), 2, "leaky", group=1, shifted=True),
+    Form((3, 9, 31, 24), 24, "leaky", shifted=True),
+    Form((2, 9, 31, 24), 24, "leaky", skips=True),
 ]
 INPUTS = {
     "normal": lambda z: z,
@@ -43,17 +51,30 @@ def run(forward, backward, parts, grads, skip_grads, tail, dtype):
 def test_forward_and_backward(form, values, dtype, monkeypatch):
     # On a GPU this small, programs take several tiles in turn, as on large maps.
     monkeypatch.setattr(norm_triton, "limits", lambda: (2, 0))
-    runtime = runtime_for(dtype)
-    tail = made_up(runtime, form)
+    runtime, backwards = runtime_for(dtype), norm_backward_triton.candidates(form)
+    ways = {name: (run, backwards[name]) for name, run in norm_triton.candidates(form).items()}
+    check(ways, runtime, form, values, runtime.random(3, *form.shape, dtype=torch.float32))
+
+
+@pytest.mark.parametrize("form", CPU_FORMS, ids=lambda form: f"{form.shape} {form}")
+@pytest.mark.parametrize("values", INPUTS)
+def test_a_cpu_s_groups(form, values):
+    runtime = Runtime(torch.device("cpu"), torch.bfloat16)
+    assert norm_cpu.suits(form, runtime.dtype)
+    # A block that shares its reader with a skip gets half of a wider gradient.
+    grads = runtime.random(1, *form.shape[:3], 2 * form.padded)[..., form.padded :]
+    check({"grouped": (norm_cpu.forward, norm_cpu.backward)}, runtime, form, values, grads)
+
+
+def check(ways, runtime, form, values, grads):
+    tail, dtype = made_up(runtime, form), runtime.dtype
     parts = INPUTS[values](runtime.random(1, *form.shape[:3], form.padded))
-    grads = runtime.random(3, *form.shape, dtype=torch.float32)
     skip_grads = runtime.random(1, *form.shape) if form.skips else None
     reference = (norm_torch.forward, norm_torch.backward)
     doubled = [double(parts), double(grads), double(skip_grads), tail._make(map(double, tail))]
     exact = run(*reference, *doubled, torch.float64)
     by_torch = run(*reference, parts, grads, skip_grads, tail, dtype)
-    for name, forward in norm_triton.candidates(form).items():
-        backward = norm_backward_triton.candidates(form)[name]
+    for name, (forward, backward) in ways.items():
         found = run(forward, backward, parts, grads, skip_grads, tail, dtype)
         assert found.keys() == exact.keys()
         for key, expected in exact.items():
