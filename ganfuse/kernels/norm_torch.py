@@ -1,6 +1,6 @@
 """The tail of `tail.py`, in torch.
 
-This is also the CPU's fast path, so it makes few passes over memory and keeps to the operators that
+This is also the CPU's path in fp32, so it makes few passes over memory and keeps to operators that
 are vectorised for channels-last maps, as `var_mean` and `where` are not.
 """
 
