@@ -19,12 +19,11 @@ def fast() -> Pix2PixSettings:
         beta1=0.0,
         decay=0.2,
         ema=0.999,
-        # At 256 px, statistics of each image grew blobs at fixed places in flat regions.
-        norm="none",
+        # At 256 px, statistics of each image grow blobs at fixed places in flat regions.
+        norm="batch",
         smooth_layers=8,
         augment=True,
         loss="l1+gan",
-        loss_weight=50.0,
     )
 
 
