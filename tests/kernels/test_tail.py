@@ -34,12 +34,15 @@ def double(value):
     return value.double() if torch.is_tensor(value) and value.is_floating_point() else value
 
 
-def run(forward, backward, parts, grads, skip_grads, tail, dtype):
+def run(forward, backward, parts, grads, skip_grads, tail, dtype, sides=None):
+    """Rounding can tip a unit across zero, so backward may read its slopes from `sides`."""
     for written in (tail.out, tail.skip):
         if written is not None:
             written.fill_(torch.nan)
     saved = forward(parts, tail)
-    z, scale, shift = backward(grads, skip_grads, saved, tail, dtype)
+    kinked = sides is not None and tail.form.activation != "tanh"
+    read = tail._replace(out=sides.to(tail.out.dtype)) if kinked else tail
+    z, scale, shift = backward(grads, skip_grads, saved, read, dtype)
     found = {"out": tail.out, "skip": tail.skip, "statistics": saved.statistics, "z": z}
     found |= {"scale": scale is None or scale.sum(0), "shift": shift is None or shift.sum(0)}
     return {name: value.clone() for name, value in found.items() if torch.is_tensor(value)}
@@ -72,10 +75,10 @@ def check(ways, runtime, form, values, grads):
     skip_grads = runtime.random(1, *form.shape) if form.skips else None
     reference = (norm_torch.forward, norm_torch.backward)
     doubled = [double(parts), double(grads), double(skip_grads), tail._make(map(double, tail))]
-    exact = run(*reference, *doubled, torch.float64)
-    by_torch = run(*reference, parts, grads, skip_grads, tail, dtype)
     for name, (forward, backward) in ways.items():
         found = run(forward, backward, parts, grads, skip_grads, tail, dtype)
+        exact = run(*reference, *doubled, torch.float64, found["out"])
+        by_torch = run(*reference, parts, grads, skip_grads, tail, dtype, found["out"])
         assert found.keys() == exact.keys()
         for key, expected in exact.items():
             if values == "constant" and form.group:
