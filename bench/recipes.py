@@ -1,4 +1,4 @@
-"""The recipes against each other, on the task that `fast` was tuned on and on four others.
+"""The recipes against each other, on five tasks.
 
     python -m bench.recipes --out runs/recipes
 

@@ -55,7 +55,7 @@ def test_forward_and_backward(form, values, dtype, monkeypatch):
     # On a GPU this small, programs take several tiles in turn, as on large maps.
     monkeypatch.setattr(norm_triton, "limits", lambda: (2, 0))
     runtime, backwards = runtime_for(dtype), norm_backward_triton.candidates(form)
-    ways = {name: (run, backwards[name]) for name, run in norm_triton.candidates(form).items()}
+    ways = {name: (way, backwards[name]) for name, way in norm_triton.candidates(form).items()}
     check(ways, runtime, form, values, runtime.random(3, *form.shape, dtype=torch.float32))
 
 

@@ -19,7 +19,7 @@ def fast() -> Pix2PixSettings:
         beta1=0.0,
         decay=0.2,
         ema=0.999,
-        # At 256 px, statistics of each image grow blobs at fixed places in flat regions.
+        # At 256 px, each image's statistics with four smooth layers grow blobs at fixed places.
         norm="batch",
         smooth_layers=8,
         augment=True,
